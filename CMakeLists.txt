@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.18)
+project(stoker LANGUAGES CXX)
+
+option(STOKER_PYTHON "Build the Python extension" ON)
+option(STOKER_TESTS "Build the native tests" OFF)
+option(STOKER_SANITIZE "Build under ASan and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS
+  native/core/*.cpp native/jpeg/*.cpp native/resample/*.cpp native/color/*.cpp native/render/*.cpp)
+add_library(kernels STATIC ${kernel_sources})
+target_include_directories(kernels PUBLIC native)
+# Fused multiply-adds round differently, and every CPU must give the same bytes.
+target_compile_options(kernels PUBLIC -ffp-contract=off PRIVATE -fno-trapping-math -Wall -Wextra -Wno-unknown-pragmas)
+if(STOKER_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(kernels PUBLIC ${sanitizers} -O1 -g -fno-omit-frame-pointer -Werror)
+  target_compile_definitions(kernels PUBLIC STOKER_EXACT_BUFFERS _GLIBCXX_ASSERTIONS)
+  target_link_options(kernels PUBLIC ${sanitizers})
+endif()
+
+if(STOKER_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
+  nanobind_add_module(_native NOMINSIZE ${binding_sources})
+  target_link_libraries(_native PRIVATE kernels)
+  install(TARGETS _native LIBRARY DESTINATION stoker)
+endif()
+
+if(STOKER_TESTS)
+  file(GLOB test_sources CONFIGURE_DEPENDS native/tests/*.cpp)
+  add_executable(native_tests ${test_sources})
+  target_link_libraries(native_tests PRIVATE kernels)
+endif()

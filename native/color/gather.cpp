@@ -1,0 +1,55 @@
+#include "color/gather.h"
+
+namespace stoker::color {
+namespace {
+
+// kStride is the distance between pixels, or 0 to take it from `stride`.
+template <ptrdiff_t kStride>
+void pick(const uint8_t* from, ptrdiff_t stride, int width, uint8_t* to) {
+  vectorised([=] {
+    const uint8_t* __restrict in = from;
+    uint8_t* __restrict out = to;
+    const ptrdiff_t step = kStride ? kStride : stride;
+    for (ptrdiff_t x = 0, end = width; x < end; ++x) out[x] = in[x * step];
+  });
+}
+
+}  // namespace
+
+Planes gather(const Strided& source, const Rect& region, Buffer& memory) {
+  const Planes planes = Planes::allocate(memory, region.width, region.height, source.channels);
+  const ptrdiff_t step = source.x_stride;
+  const auto copy = step == 1 ? pick<1> : step == 3 ? pick<3> : step == 4 ? pick<4> : pick<0>;
+  for (int y = 0; y < region.height; ++y) {
+    const uint8_t* row = source.data + (region.y + y) * source.y_stride + region.x * step;
+    for (int c = 0; c < source.channels; ++c) {
+      copy(row + c * source.channel_stride, step, region.width, planes.row(c, y));
+    }
+  }
+  return planes;
+}
+
+Rect Orientation::stored(const Rect& region, int width, int height) const {
+  Rect rect = transposes_ ? Rect{region.y, region.x, region.height, region.width} : region;
+  if (mirrors_x_) rect.x = width - rect.right();
+  if (mirrors_y_) rect.y = height - rect.bottom();
+  return rect;
+}
+
+Strided Orientation::upright(const Planes& stored) const {
+  const auto stride = static_cast<ptrdiff_t>(stored.stride);
+  Strided view{stored.row(0, mirrors_y_ ? stored.height - 1 : 0) + (mirrors_x_ ? stored.width - 1 : 0),
+               mirrors_x_ ? -1 : 1,
+               mirrors_y_ ? -stride : stride,
+               stored.channels > 1 ? stored.plane[1] - stored.plane[0] : 0,
+               stored.width,
+               stored.height,
+               stored.channels};
+  if (transposes_) {
+    std::swap(view.x_stride, view.y_stride);
+    std::swap(view.width, view.height);
+  }
+  return view;
+}
+
+}  // namespace stoker::color

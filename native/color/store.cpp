@@ -1,0 +1,115 @@
+#include "color/store.h"
+
+#include <cmath>
+
+namespace stoker::color {
+namespace {
+
+// A batch above this would only push the decoder's data out of the caches.
+constexpr size_t kStreamedSize = size_t{4} << 20;
+
+// Both round to the nearest, ties to even. The values are finite.
+uint16_t to_bfloat16(float value) {
+  const auto bits = load<uint32_t>(&value);
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+uint16_t to_float16(float value) {
+  const uint32_t sign = load<uint32_t>(&value) >> 16 & 0x8000, bits = load<uint32_t>(&value) & 0x7FFFFFFF;
+  const float size = std::abs(value);
+  if (size >= 65520.0f) return sign | 0x7C00;
+  if (size < 0x1p-14f) return sign | static_cast<uint32_t>(std::lrint(size * 0x1p24f));
+  return sign | (bits - ((127 - 15) << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+}
+
+template <class Narrow>
+void convert(const uint8_t* __restrict in, size_t count, const Factors& factors, uint8_t* __restrict out,
+             Narrow narrow) {
+  for (size_t at = 0; at < count; at += Factors::kPeriod) {
+    const size_t run = std::min<size_t>(Factors::kPeriod, count - at);
+    for (size_t i = 0; i < run; ++i) {
+      const auto value = narrow(static_cast<float>(in[at + i]) * factors.scale[i] + factors.shift[i]);
+      put(out + (at + i) * sizeof value, value);
+    }
+  }
+}
+
+template <size_t kChannels>
+void interleave(const uint8_t* const* rows, size_t width, uint8_t* out) {
+  vectorised([=] {
+    const uint8_t* from[kChannels];
+    std::copy_n(rows, kChannels, from);
+    uint8_t* const to = out;
+#pragma GCC ivdep
+    for (size_t x = 0, end = width; x < end; ++x) {
+      for (size_t c = 0; c < kChannels; ++c) to[x * kChannels + c] = from[c][x];
+    }
+  });
+}
+
+}  // namespace
+
+void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out) {
+  if (dtype == DType::float32) convert(in, count, factors, out, [](float value) { return value; });
+  if (dtype == DType::float16)
+    convert(in, count, factors, out, [](float value) { return to_float16(value); });
+  if (dtype == DType::bfloat16)
+    convert(in, count, factors, out, [](float value) { return to_bfloat16(value); });
+}
+
+Store::Store(const Target& target, int image, Buffer& scratch)
+    : target_(target),
+      image_(target.data + image * target.image_size()),
+      scratch_(scratch.reserve(static_cast<size_t>(target.width) * target.channels)) {
+  for (int c = 0; c < (target.interleaved ? 1 : target.channels); ++c) {
+    for (int i = 0; i < Factors::kPeriod; ++i) {
+      const int channel = target.interleaved ? i % target.channels : c;
+      factors_[c].scale[i] = target.scale[channel];
+      factors_[c].shift[i] = target.shift[channel];
+    }
+  }
+  // Streaming pays only for whole cache lines.
+  const size_t row_size = target.width * size_of(target.dtype) * (target.interleaved ? target.channels : 1);
+  streams_ = active_isa() == Isa::avx2 && target.images * target.image_size() >= kStreamedSize &&
+             (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0;
+}
+
+Store::~Store() {
+#ifdef STOKER_X86
+  if (streams_) finish_streams_avx2();
+#endif
+}
+
+void Store::put_row(int y, const uint8_t* const* rows, int channels) {
+  const int count = target_.channels;
+  const uint8_t* ordered[kMaxChannels] = {};
+  for (int c = 0; c < count; ++c) ordered[c] = rows[channels == 1 ? 0 : target_.reversed ? count - 1 - c : c];
+
+  const size_t width = target_.width, row_size = width * size_of(target_.dtype);
+  if (!target_.interleaved || count == 1) {
+    for (int c = 0; c < count; ++c) {
+      write(ordered[c], width, factors_[c],
+            image_ + (static_cast<size_t>(c) * target_.height + y) * row_size);
+    }
+    return;
+  }
+  uint8_t* out = image_ + y * row_size * count;
+  const bool direct = target_.dtype == DType::uint8;
+  (count == 2   ? interleave<2>
+   : count == 3 ? interleave<3>
+                : interleave<4>)(ordered, width, direct ? out : scratch_);
+  if (!direct) write(scratch_, width * count, factors_[0], out);
+}
+
+void Store::write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const {
+  if (target_.dtype == DType::uint8) {
+    std::memcpy(out, values, count);
+    return;
+  }
+#ifdef STOKER_X86
+  if (active_isa() == Isa::avx2) return convert_avx2(values, count, factors, target_.dtype, streams_, out);
+#endif
+  convert_portable(values, count, factors, target_.dtype, out);
+}
+
+}  // namespace stoker::color

@@ -1,0 +1,54 @@
+// Writes rows of pixels into a batch: in its layout, channel order and type, and normalised.
+#pragma once
+
+#include "core/planes.h"
+
+namespace stoker::color {
+
+enum class DType { uint8, float32, float16, bfloat16 };
+
+constexpr size_t size_of(DType dtype) { return dtype == DType::uint8 ? 1 : dtype == DType::float32 ? 4 : 2; }
+
+// A contiguous array of images. A float is pixel * scale + shift, rounded after each of the two operations.
+struct Target {
+  uint8_t* data = nullptr;
+  int images = 0, width = 0, height = 0, channels = 0;
+  bool interleaved = false;  // NHWC, not NCHW
+  bool reversed = false;     // BGR
+  DType dtype = DType::uint8;
+  float scale[kMaxChannels] = {}, shift[kMaxChannels] = {};  // in the order stored
+
+  size_t image_size() const { return static_cast<size_t>(width) * height * channels * size_of(dtype); }
+};
+
+// The factors for a run of values. They repeat every 24, which suits any number of channels.
+struct Factors {
+  static constexpr int kPeriod = 24;
+  float scale[kPeriod], shift[kPeriod];
+};
+
+// One grey plane fills every channel of the target.
+class Store final : public RowSink {
+ public:
+  Store(const Target& target, int image, Buffer& scratch);
+  ~Store() override;
+
+  void put_row(int y, const uint8_t* const* rows, int channels) override;
+
+ private:
+  void write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const;
+
+  const Target& target_;
+  uint8_t *image_, *scratch_;
+  Factors factors_[kMaxChannels] = {};
+  bool streams_;
+};
+
+void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out);
+
+// With `streams`, `out` is aligned to 32 bytes, and the values bypass the caches.
+void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
+                  uint8_t* out);
+void finish_streams_avx2();
+
+}  // namespace stoker::color

@@ -1,0 +1,144 @@
+#include "jpeg/decoder.h"
+
+namespace stoker::jpeg {
+namespace {
+
+constexpr int kChromaMargin = 16;  // room for the sample that upsampling wants before a row
+
+// The MCUs under a region. Upsampled chroma depends on the pixel next door, so that is taken in too.
+Rect covering_mcus(const Header& header, const Rect& region) {
+  const int width = 8 * header.luma_x, height = 8 * header.luma_y;
+  const int reach_x = header.luma_x - 1, reach_y = header.luma_y - 1;
+  const int left = std::max(region.x - reach_x, 0) / width, top = std::max(region.y - reach_y, 0) / height;
+  const int right = (std::min(region.right() + reach_x, header.width) + width - 1) / width;
+  const int bottom = (std::min(region.bottom() + reach_y, header.height) + height - 1) / height;
+  return {left, top, right - left, bottom - top};
+}
+
+bool read_steps(Bytes table, Steps& steps) {
+  for (size_t k = 0; k < 64; ++k) {
+    const int step = table.size == 64 ? table.data[k] : table.data[2 * k] << 8 | table.data[2 * k + 1];
+    if (step > kMaxStep) return false;
+    steps.value[kZigzagPlace[k]] = steps.value[kZigzagPlace[k] + 8] = static_cast<int16_t>(step);
+  }
+  return true;
+}
+
+int pairs_of(int blocks) { return (blocks + 1) / 2; }
+
+}  // namespace
+
+std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
+                                      const Checkpoints* checkpoints) {
+  if (!prepare(header)) return {};
+  const Kernels& kernel = kernels();
+  const Rect mcus = covering_mcus(header, region);
+  const int top = mcus.y * 8 * header.luma_y;
+  allocate(header, mcus);
+  if (!checkpoints) notes_.resize(header.mcus());
+  Checkpoint* notes = checkpoints ? nullptr : notes_.data();
+
+  Cursor cursor;
+  int converted = region.y;
+  for (int row = 0; row < mcus.height; ++row) {
+    const int start = (mcus.y + row) * header.mcus_x() + mcus.x;
+    if (checkpoints) {
+      const int nearest = start / checkpoints->spacing, mcu = nearest * checkpoints->spacing;
+      if (mcu > cursor.mcu) cursor = {mcu, checkpoints->points[nearest]};
+    }
+    if (!kernel.skip_mcus(scan_, cursor, start, notes)) return {};
+    if (!kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) return {};
+    if (!transform_row(header, mcus, row)) return {};
+    if (header.components == 1) continue;
+    // The last pixel row of a 4:2:0 MCU waits for the chroma below it.
+    const int waiting = row + 1 < mcus.height ? header.luma_y - 1 : 0;
+    const int ready = std::min(top + (row + 1) * 8 * header.luma_y - waiting, region.bottom());
+    for (; converted < ready; ++converted) convert_row(header, mcus, converted - top);
+  }
+  if (notes && !kernel.skip_mcus(scan_, cursor, header.mcus(), notes)) return {};
+  return pixels_.cropped(
+      {region.x - mcus.x * 8 * header.luma_x, region.y - top, region.width, region.height});
+}
+
+bool Decoder::prepare(const Header& header) {
+  scan_.stream = &stream_;
+  scan_.restart_interval = header.restart_interval;
+  scan_.blocks = 0;
+  for (int c = 0; c < header.components; ++c) {
+    const Component& component = header.component[c];
+    const DcTable* dc = dc_tables_.get(component.dc);
+    const AcTable* ac = ac_tables_.get(component.ac);
+    if (!dc || !ac || !read_steps(component.quantisation, steps_[c])) return false;
+    const int across = c == 0 ? header.luma_x : 1, down = c == 0 ? header.luma_y : 1;
+    for (int i = 0; i < across * down; ++i) {
+      scan_.block[scan_.blocks++] = {dc, ac, c, c == 0 ? i / across : c + 1, across, i % across};
+    }
+  }
+  const int restarts = header.restart_interval ? (header.mcus() - 1) / header.restart_interval : 0;
+  // A block takes two bits or more. This turns away a tiny file that claims a huge size before any
+  // allocation.
+  return stream_.assign(header.scan, restarts) && stream_.bits() / 2 >= int64_t{header.mcus()} * scan_.blocks;
+}
+
+void Decoder::allocate(const Header& header, const Rect& mcus) {
+  const size_t luma = pairs_of(mcus.width * header.luma_x) * kPairValues;
+  const size_t chroma = header.components == 3 ? pairs_of(mcus.width) * kPairValues : 0;
+  const size_t luma_rows = luma * header.luma_y, total = luma_rows + 2 * chroma;
+  auto* memory = coefficient_memory_.reserve<int16_t>(total);
+  std::memset(memory, 0, total * sizeof *memory);
+  coefficients_ = {{memory, memory + luma, memory + luma_rows, memory + luma_rows + chroma}};
+
+  pixels_ = Planes::allocate(pixel_memory_, mcus.width * 8 * header.luma_x, mcus.height * 8 * header.luma_y,
+                             header.components);
+  if (header.luma_x == 2) {
+    const int width = mcus.width * 8, height = mcus.height * 8;
+    chroma_ = Planes::allocate(chroma_memory_, width + 2 * kChromaMargin, height, 2)
+                  .cropped({kChromaMargin, 0, width, height});
+  }
+}
+
+bool Decoder::transform_row(const Header& header, const Rect& mcus, int row) {
+  const auto inverse_dct = kernels().inverse_dct;
+  for (int i = 0; i < header.luma_y; ++i) {
+    uint8_t* out = pixels_.row(0, (row * header.luma_y + i) * 8);
+    const int pairs = pairs_of(mcus.width * header.luma_x);
+    if (!inverse_dct(coefficients_.row[i], pairs, steps_[0], out, pixels_.stride)) return false;
+  }
+  for (int c = 1; c < header.components; ++c) {
+    const bool subsampled = header.luma_x == 2;
+    uint8_t* out = subsampled ? chroma_.row(c - 1, row * 8) : pixels_.row(c, row * 8);
+    const size_t stride = subsampled ? chroma_.stride : pixels_.stride;
+    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), steps_[c], out, stride)) return false;
+    if (!subsampled) continue;
+    // At the image's edge the last real sample is repeated; the encoder's padding beyond it does not count.
+    const int width = std::min(chroma_.width, (header.width + 1) / 2 - mcus.x * 8);
+    for (int y = 0; y < 8; ++y, out += stride) {
+      out[-1] = out[0];
+      out[width] = out[width - 1];
+    }
+  }
+  return true;
+}
+
+// `y` counts from the top of the decoded MCUs.
+void Decoder::convert_row(const Header& header, const Rect& mcus, int y) {
+  const Kernels& kernel = kernels();
+  uint8_t *green = pixels_.row(1, y), *blue = pixels_.row(2, y);
+  if (header.luma_x == 2) {
+    int nearer = y, farther = y, even_bias = 4, odd_bias = 8;  // 4:2:2 is 4:2:0's filter on one row twice
+    if (header.luma_y == 2) {
+      const int height = std::min(chroma_.height, (header.height + 1) / 2 - mcus.y * 8);
+      nearer = y / 2;
+      farther = std::clamp(nearer + (y % 2 ? 1 : -1), 0, height - 1);
+      even_bias = 8;
+      odd_bias = 7;
+    }
+    kernel.upsample({chroma_.row(0, nearer), chroma_.row(0, farther), even_bias, odd_bias}, chroma_.width,
+                    green);
+    kernel.upsample({chroma_.row(1, nearer), chroma_.row(1, farther), even_bias, odd_bias}, chroma_.width,
+                    blue);
+  }
+  kernel.ycc_to_rgb(pixels_.row(0, y), green, blue, pixels_.width, green, blue);
+}
+
+}  // namespace stoker::jpeg

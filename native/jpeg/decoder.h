@@ -1,0 +1,42 @@
+// Decodes a region of a baseline JPEG into the very pixels that libjpeg-turbo gives.
+#pragma once
+
+#include <optional>
+
+#include "core/planes.h"
+#include "jpeg/kernels.h"
+
+namespace stoker::jpeg {
+
+// It keeps its memory from one image to the next, so each thread has one.
+class Decoder {
+ public:
+  // RGB or grey pixels of `region`, which must be inside the image and not empty. They last until the next
+  // call. Gives nothing if the file is irregular.
+  //
+  // With `checkpoints`, only the region is Huffman-decoded. Without, the whole scan is, and notes() then
+  // holds a checkpoint before every MCU.
+  std::optional<Planes> decode(const Header& header, const Rect& region, const Checkpoints* checkpoints);
+
+  const std::vector<Checkpoint>& notes() const { return notes_; }
+
+ private:
+  bool prepare(const Header& header);
+  void allocate(const Header& header, const Rect& mcus);
+  bool transform_row(const Header& header, const Rect& mcus, int row);
+  void convert_row(const Header& header, const Rect& mcus, int y);
+
+  TableCache<DcTable> dc_tables_;
+  TableCache<AcTable> ac_tables_;
+  Steps steps_[3] = {};
+  Stream stream_;
+  Scan scan_;
+  std::vector<Checkpoint> notes_;
+
+  Buffer coefficient_memory_, pixel_memory_, chroma_memory_;
+  Coefficients coefficients_;
+  Planes pixels_;  // luma, then RGB, over whole MCUs
+  Planes chroma_;  // subsampled Cb and Cr
+};
+
+}  // namespace stoker::jpeg

@@ -1,0 +1,34 @@
+// Reads a JPEG's segments up to its scan, and decides whether our decoder may take the file.
+#pragma once
+
+#include <optional>
+
+#include "core/bytes.h"
+
+namespace stoker::jpeg {
+
+// Tables stay in the file, as spans.
+struct Component {
+  Bytes quantisation;  // 64 values in zigzag order, of one byte or two
+  Bytes dc, ac;        // 16 counts of codes by length, then the symbols
+};
+
+struct Header {
+  int width = 0, height = 0;
+  int components = 0;          // 1 for grey, 3 for YCbCr
+  int luma_x = 1, luma_y = 1;  // luma blocks in an MCU; it always has one Cb and one Cr block
+  int restart_interval = 0;    // in MCUs
+  bool may_be_turned = false;  // it has EXIF or XMP, either of which can hold an orientation
+  Component component[3];
+  Bytes scan;  // from the first entropy-coded byte to the end of the file
+
+  int mcus_x() const { return (width + 8 * luma_x - 1) / (8 * luma_x); }
+  int mcus_y() const { return (height + 8 * luma_y - 1) / (8 * luma_y); }
+  int mcus() const { return mcus_x() * mcus_y(); }
+};
+
+// Nothing, unless the file is a single-scan, 8-bit Huffman JPEG in grey or in YCbCr 4:4:4, 4:2:2 or 4:2:0
+// whose header gives neither libjpeg nor Pillow a reason to complain.
+std::optional<Header> parse_header(Bytes file);
+
+}  // namespace stoker::jpeg

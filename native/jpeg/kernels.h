@@ -1,0 +1,57 @@
+// The decoder's inner loops. The portable set defines the result, and every other set gives the same bytes.
+#pragma once
+
+#include "jpeg/entropy.h"
+
+namespace stoker::jpeg {
+
+// One row of chroma to upsample. Both rows have a sample before their first and one after their last.
+struct ChromaRows {
+  const uint8_t *nearer, *farther;
+  int even_bias, odd_bias;
+};
+
+// Widths are rounded up to whole vectors, so a kernel may read and write up to 31 bytes further.
+struct Kernels {
+  // Copies up to the next marker or the end, turning FF 00 into FF, and advances both pointers.
+  void (*unstuff)(const uint8_t*& in, const uint8_t* end, uint8_t*& out);
+
+  // Both advance `cursor` to MCU `end`, and return false on anything irregular. If `notes` is given,
+  // notes[mcu] gets the state before each MCU.
+  bool (*skip_mcus)(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes);
+  bool (*decode_mcus)(const Scan& scan, Cursor& cursor, int end, const Coefficients& out, Checkpoint* notes);
+
+  // libjpeg's accurate integer transform ("islow") of a row of block pairs, which it leaves zeroed.
+  // False if a value is out of the bounds in blocks.h.
+  bool (*inverse_dct)(int16_t* blocks, int pairs, const Steps& steps, uint8_t* out, size_t stride);
+
+  // libjpeg's "fancy" triangle filter: 2 * width samples.
+  void (*upsample)(const ChromaRows& rows, int width, uint8_t* out);
+
+  // Red replaces luma. Green and blue may be the rows of Cb and Cr.
+  void (*ycc_to_rgb)(uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int width, uint8_t* green,
+                     uint8_t* blue);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+
+inline const Kernels& kernels() {
+#ifdef STOKER_X86
+  if (active_isa() == Isa::avx2) return kAvx2Kernels;
+#endif
+  return kPortableKernels;
+}
+
+// The transform's constants, scaled by 2^13. libjpeg's chain of additions and multiplications is linear, so
+// it is multiplied out here into what each input adds to each output.
+constexpr int16_t kEvenFactors[2][2] = {{10703, 4433}, {4433, -10704}};  // inputs 2 and 6
+constexpr int16_t kOddFactors[4][4] = {{11363, 9633, 6437, 2260},        // inputs 1, 3, 5 and 7
+                                       {9633, -2259, -11362, -6436},
+                                       {6437, -11362, 2261, 9633},
+                                       {2260, -6436, 9633, -11363}};
+constexpr int kFirstShift = 11, kSecondShift = 18;
+
+void unstuff_portable(const uint8_t*& in, const uint8_t* end, uint8_t*& out);
+
+}  // namespace stoker::jpeg

@@ -1,0 +1,28 @@
+// The entropy-coded data of a scan, with its byte stuffing and restart markers taken out.
+#pragma once
+
+#include <vector>
+
+#include "core/bytes.h"
+
+namespace stoker::jpeg {
+
+class Stream {
+ public:
+  // False unless the data runs to an end-of-image marker, past exactly `restarts` restart markers, in order.
+  // This looks at the whole scan, so a cut file is found out whatever region is wanted.
+  bool assign(Bytes scan, size_t restarts);
+
+  // Followed by enough zeros for the longest MCU, so the decoder checks its position once an MCU.
+  const uint8_t* data() const { return buffer_.data(); }
+
+  // The bit at which each restart interval ends, and the next begins.
+  uint32_t end_of(size_t interval) const { return ends_[interval]; }
+  uint32_t bits() const { return ends_.back(); }
+
+ private:
+  Buffer buffer_;
+  std::vector<uint32_t> ends_;
+};
+
+}  // namespace stoker::jpeg

@@ -1,0 +1,56 @@
+#include "render/encoded.h"
+
+#include <cerrno>
+
+#include "core/file.h"
+#include "jpeg/checkpoints.h"
+
+namespace stoker::render {
+namespace {
+
+// The allocator would give a file's memory back to the system, and the next file would pay for page faults.
+class Spares {
+ public:
+  Buffer take() {
+    if (count_ == 0) return {};
+    Buffer buffer = std::move(buffers_[--count_]);
+    held_ -= buffer.capacity();
+    return buffer;
+  }
+
+  void give(Buffer& buffer) {
+    if (!buffer.data() || count_ == kMostBuffers || held_ + buffer.capacity() > kMostBytes) return;
+    held_ += buffer.capacity();
+    buffers_[count_++] = std::move(buffer);
+  }
+
+ private:
+  static constexpr size_t kMostBuffers = 64, kMostBytes = size_t{8} << 20;
+  Buffer buffers_[kMostBuffers];
+  size_t count_ = 0, held_ = 0;
+};
+
+thread_local Spares spares;
+
+}  // namespace
+
+Encoded::~Encoded() { spares.give(memory_); }
+
+void Encoded::read(const char* path) {
+  memory_ = spares.take();
+  Bytes content;
+  try {
+    error = read_file(path, memory_, content);
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
+  }
+  if (error == 0) borrow(content);
+}
+
+void Encoded::borrow(Bytes content) {
+  bytes = content;
+  header = jpeg::parse_header(content);
+  if (header && jpeg::entry_budget(content.size) > 0) digest = stoker::digest(content);
+}
+
+}  // namespace stoker::render

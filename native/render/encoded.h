@@ -1,0 +1,30 @@
+// An image file in memory, with what can be known of it before decoding.
+#pragma once
+
+#include "core/hash.h"
+#include "jpeg/header.h"
+
+namespace stoker::render {
+
+struct Encoded {
+  Encoded() = default;
+  Encoded(const Encoded&) = delete;
+  Encoded& operator=(const Encoded&) = delete;
+  ~Encoded();
+
+  // Sets `error` to an errno on failure.
+  void read(const char* path);
+
+  // The caller keeps `content` alive and unchanged.
+  void borrow(Bytes content);
+
+  Bytes bytes;
+  int error = 0;
+  std::optional<jpeg::Header> header;  // only if our decoder may take it
+  Digest digest;                       // only if it is worth a seek-cache entry; else the key is 0
+
+ private:
+  Buffer memory_;
+};
+
+}  // namespace stoker::render

@@ -1,0 +1,147 @@
+#include "render/renderer.h"
+
+#include <stdexcept>
+
+#include "core/file.h"
+
+namespace stoker::render {
+namespace {
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
+
+// Memory safety rests on this, whatever Python planned.
+void check(const Output& output, int width, int height, int channels) {
+  for (const Step& step : output.steps) {
+    if (const auto* window = std::get_if<resample::Window>(&step.action)) {
+      require(window->x.fits(width) && window->y.fits(height), "a window lies outside its image");
+      width = window->x.size;
+      height = window->y.size;
+    } else if (const auto* warp = std::get_if<resample::Warp>(&step.action)) {
+      width = warp->width;
+      height = warp->height;
+    } else if (const auto* blur = std::get_if<resample::Blur>(&step.action)) {
+      require(blur->radius_x >= 0 && blur->radius_x < width && blur->radius_y >= 0 &&
+                  blur->radius_y < height && blur->sigma > 0,
+              "a blur is wider than its image");
+    } else {
+      require(channels == 1 || channels == 3, "colours can be adjusted in one channel or three");
+      if (std::get<color::Adjustment>(step.action).tone == color::Tone::gray) channels = 1;
+    }
+    require(width > 0 && height > 0 && int64_t{width} * height <= kMaxPixels,
+            "a step's size is out of range");
+  }
+  const color::Target& target = *output.target;
+  require(output.image >= 0 && output.image < target.images && width == target.width &&
+              height == target.height && (channels == target.channels || channels == 1),
+          "an image does not fit its target");
+}
+
+// Grey stays one plane for as long as it can, which is until a coloured fill.
+Planes fit_for(const Planes& pixels, const Fill& fill) {
+  return pixels.channels == 1 && (fill[0] != fill[1] || fill[0] != fill[2]) ? pixels.tripled() : pixels;
+}
+
+Planes relative(const Planes& pixels, const Rect& held, const Rect& wanted) {
+  if (wanted.empty()) return pixels;
+  return pixels.cropped({wanted.x - held.x, wanted.y - held.y, wanted.width, wanted.height});
+}
+
+}  // namespace
+
+Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
+  Rect whole{0, 0, job.array.width, job.array.height};
+  int channels = job.array.channels;
+  if (job.encoded) {
+    require(job.encoded->header.has_value(), "the file is not one for this decoder");
+    const jpeg::Header& header = *job.encoded->header;
+    whole = {0, 0, header.width, header.height};
+    if (color::Orientation(job.orientation).transposes()) std::swap(whole.width, whole.height);
+    channels = header.components;
+  }
+  require(!whole.empty() && channels >= 1 && channels <= kMaxChannels, "the image's shape is out of range");
+  const bool to_gray = job.gray && channels == 3;
+
+  Rect region, wanted;
+  for (const Output& output : job.outputs) {
+    check(output, whole.width, whole.height, to_gray ? 1 : channels);
+    region = region.united(wanted = region_for(output, whole));
+  }
+  if (!job.outputs.empty() && !job.outputs[0].steps.empty())
+    stopwatch.charge(job.outputs[0].steps[0].account);
+  if (region.empty()) region = {0, 0, 1, 1};  // the file must still be found good or bad
+
+  Outcome outcome;
+  std::optional<Planes> pixels =
+      job.encoded ? decode(job, region, outcome) : gather(job.array, region, source_memory_);
+  if (pixels && to_gray) pixels = color::adjust(*pixels, {color::Tone::gray, 0}, gray_memory_, scratch_);
+  stopwatch.charge(Stopwatch::kDecode);
+  outcome.irregular = !pixels;
+  if (!pixels) return outcome;
+
+  for (const Output& output : job.outputs) {
+    if (job.outputs.size() > 1) wanted = region_for(output, whole);
+    finish(output, relative(*pixels, region, wanted), stopwatch);
+  }
+  return outcome;
+}
+
+// Also prepares the resampler, if the first step is a window.
+Rect Renderer::region_for(const Output& output, const Rect& whole) {
+  const auto* window =
+      output.steps.empty() ? nullptr : std::get_if<resample::Window>(&output.steps[0].action);
+  return window ? resampler_.prepare(*window) : whole;
+}
+
+std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outcome& outcome) {
+  const Encoded& file = *job.encoded;
+  const jpeg::Header& header = file.header.value();
+  const size_t budget = jpeg::entry_budget(file.bytes.size);
+  const EntryPlace& place = job.entry;
+  const Bytes entry = place.descriptor < 0 ? place.bytes
+                                           : read_range(place.descriptor, place.offset,
+                                                        std::min(place.size, budget), entry_memory_);
+  outcome.used_entry = jpeg::unpack_entry(entry, header, file.digest, checkpoints_);
+
+  const color::Orientation orientation(job.orientation);
+  const Rect stored = orientation.stored(region, header.width, header.height);
+  std::optional<Planes> pixels =
+      decoder_.decode(header, stored, outcome.used_entry ? &checkpoints_ : nullptr);
+  if (!pixels) return {};
+  if (!outcome.used_entry && job.wants_entry) {
+    outcome.new_entry = jpeg::pack_entry(decoder_.notes(), header, file.digest, budget);
+  }
+  if (!orientation.changes()) return pixels;
+  return gather(orientation.upright(*pixels), {0, 0, region.width, region.height}, source_memory_);
+}
+
+void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch) {
+  color::Store store(*output.target, output.image, row_memory_);
+  for (size_t i = 0; i < output.steps.size(); ++i) {
+    const Step& step = output.steps[i];
+    Buffer& memory = step_memory_[i % 2];
+    if (const auto* window = std::get_if<resample::Window>(&step.action)) {
+      if (i > 0) pixels = relative(pixels, {}, resampler_.prepare(*window));
+      const Planes source = fit_for(pixels, window->fill);
+      if (i + 1 == output.steps.size()) {
+        resampler_.run(source, store);
+        return stopwatch.charge(step.account);
+      }
+      pixels = Planes::allocate(memory, window->x.size, window->y.size, source.channels);
+      PlanesSink sink(pixels);
+      resampler_.run(source, sink);
+    } else if (const auto* warp = std::get_if<resample::Warp>(&step.action)) {
+      pixels = resample::warp(fit_for(pixels, warp->fill), *warp, memory, scratch_);
+    } else if (const auto* blur = std::get_if<resample::Blur>(&step.action)) {
+      pixels = resample::blur(pixels, *blur, memory, scratch_);
+    } else {
+      pixels = adjust(pixels, std::get<color::Adjustment>(step.action), memory, scratch_);
+    }
+    stopwatch.charge(step.account);
+  }
+  drain(pixels, store);
+  stopwatch.charge(Stopwatch::kStore);
+}
+
+}  // namespace stoker::render

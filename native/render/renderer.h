@@ -1,0 +1,90 @@
+// Carries out a sample's plan: decodes what its steps need, runs them, and stores the result.
+#pragma once
+
+#include <chrono>
+#include <variant>
+
+#include "color/adjust.h"
+#include "color/gather.h"
+#include "color/store.h"
+#include "jpeg/decoder.h"
+#include "render/encoded.h"
+#include "resample/blur.h"
+#include "resample/resampler.h"
+#include "resample/warp.h"
+
+namespace stoker::render {
+
+// Seconds spent, by account. The caller numbers the accounts of steps, from kFirstStep on.
+class Stopwatch {
+ public:
+  static constexpr size_t kDecode = 0, kStore = 1, kFirstStep = 2;
+
+  // Charges the time since the last charge.
+  void charge(size_t account) {
+    const auto now = std::chrono::steady_clock::now();
+    if (account >= seconds_.size()) seconds_.resize(account + 1);
+    seconds_[account] += std::chrono::duration<double>(now - last_).count();
+    last_ = now;
+  }
+
+  const std::vector<double>& seconds() const { return seconds_; }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  std::vector<double> seconds_;
+};
+
+struct Step {
+  std::variant<resample::Window, resample::Warp, resample::Blur, color::Adjustment> action;
+  size_t account = Stopwatch::kFirstStep;
+};
+
+struct Output {
+  std::vector<Step> steps;
+  const color::Target* target = nullptr;
+  int image = 0;
+};
+
+// Where a seek-cache entry may lie: in memory, or in an open file.
+struct EntryPlace {
+  Bytes bytes;
+  int descriptor = -1;
+  uint64_t offset = 0;
+  size_t size = 0;
+};
+
+struct Job {
+  const Encoded* encoded = nullptr;  // with a header; or else `array`
+  color::Strided array;
+  int orientation = 1;  // of `encoded`
+  bool gray = false;    // turn colour into grey before the steps
+  EntryPlace entry;
+  bool wants_entry = false;
+  std::vector<Output> outputs;  // they share one decode; with none, the job only makes an entry
+};
+
+struct Outcome {
+  bool irregular = false;  // nothing was stored, and Pillow must decode the file
+  bool used_entry = false;
+  std::string new_entry;
+};
+
+// It keeps its memory from one job to the next, so each thread has one.
+class Renderer {
+ public:
+  // Throws std::invalid_argument if the steps do not lead from the source's size to the target's.
+  Outcome run(const Job& job, Stopwatch& stopwatch);
+
+ private:
+  Rect region_for(const Output& output, const Rect& whole);
+  std::optional<Planes> decode(const Job& job, const Rect& region, Outcome& outcome);
+  void finish(const Output& output, Planes pixels, Stopwatch& stopwatch);
+
+  jpeg::Decoder decoder_;
+  jpeg::Checkpoints checkpoints_;
+  resample::Resampler resampler_;
+  Buffer entry_memory_, source_memory_, gray_memory_, step_memory_[2], row_memory_, scratch_;
+};
+
+}  // namespace stoker::render

@@ -1,0 +1,181 @@
+#include "resample/taps.h"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+
+namespace stoker::resample {
+namespace {
+
+struct Span {
+  int first, length;
+};
+
+// Keys' cubic: Pillow takes a = -0.5 and OpenCV -0.75.
+template <class Real>
+Real cubic(Real x, Real a) {
+  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
+
+// The order of the floating-point operations is Pillow's, because that decides how the weights round.
+class PillowFilter {
+ public:
+  PillowFilter(const Axis& axis, Filter filter)
+      : size_(axis.length),
+        linear_(filter == Filter::bilinear),
+        scale_(static_cast<double>(axis.length) / axis.resized),
+        squeeze_(1.0 / std::max(scale_, 1.0)),
+        support_((linear_ ? 1.0 : 2.0) * std::max(scale_, 1.0)),
+        exact_(longest()) {}
+
+  int longest() const { return static_cast<int>(std::ceil(support_)) * 2 + 1; }
+
+  Span operator()(int output, int32_t* weights) {
+    const double centre = (output + 0.5) * scale_;
+    const int first = std::max(static_cast<int>(centre - support_ + 0.5), 0);
+    const int length = std::min(static_cast<int>(centre + support_ + 0.5), size_) - first;
+    double total = 0;
+    for (int i = 0; i < length; ++i) {
+      const double x = std::abs((i + first - centre + 0.5) * squeeze_);
+      total += exact_[i] = linear_ ? std::max(1.0 - x, 0.0) : cubic(x, -0.5);
+    }
+    for (int i = 0; i < length; ++i) {
+      const double weight = exact_[i] / total * (1 << kPillowBits);
+      weights[i] = static_cast<int32_t>(weight + std::copysign(0.5, weight));
+    }
+    return {first, length};
+  }
+
+ private:
+  int size_;
+  bool linear_;
+  double scale_, squeeze_, support_;
+  std::vector<double> exact_;
+};
+
+class OpenCvFilter {
+ public:
+  OpenCvFilter(const Axis& axis, Filter filter)
+      : size_(axis.length),
+        taps_(filter == Filter::bilinear ? 2 : 4),
+        scale_(1.0 / (static_cast<double>(axis.resized) / axis.length)) {}
+
+  int longest() const { return taps_; }
+
+  Span operator()(int output, int32_t* weights) const {
+    const auto centre = static_cast<float>((output + 0.5) * scale_ - 0.5);
+    const float whole = std::floor(centre), fraction = centre - whole;
+    const int start = static_cast<int>(whole) - (taps_ / 2 - 1);
+    const int first = std::clamp(start, 0, size_ - 1), last = std::clamp(start + taps_ - 1, 0, size_ - 1);
+    std::fill_n(weights, taps_, 0);
+    for (int i = 0; i < taps_; ++i) {  // taps beyond the edge fall on the edge pixel
+      const float x = std::abs(static_cast<float>(i + 1 - (taps_ >> 1)) - fraction);
+      const float weight = taps_ == 2 ? (i ? fraction : 1 - fraction) : cubic(x, -0.75f);
+      weights[std::clamp(start + i, first, last) - first] +=
+          static_cast<int32_t>(std::lrint(weight * (1 << kOpenCvBits)));
+    }
+    return {first, last - first + 1};
+  }
+
+ private:
+  int size_, taps_;
+  double scale_;
+};
+
+class NearestFilter {
+ public:
+  NearestFilter(const Axis& axis, bool as_pillow) {
+    if (axis.length == axis.resized) return;
+    source_.resize(axis.resized);
+    // Pillow adds up the steps between pixel centres, and OpenCV multiplies from the corner.
+    const double step = static_cast<double>(axis.length) / axis.resized;
+    const double inverse = 1.0 / (static_cast<double>(axis.resized) / axis.length);
+    double centre = step * 0.5;
+    for (int i = 0; i < axis.resized; ++i, centre += step) {
+      source_[i] = std::min(static_cast<int>(as_pillow ? centre : i * inverse), axis.length - 1);
+    }
+  }
+
+  static int longest() { return 1; }
+
+  Span operator()(int output, int32_t* weights) const {
+    weights[0] = 1 << kPillowBits;
+    return {source_.empty() ? output : source_[output], 1};
+  }
+
+ private:
+  std::vector<int> source_;
+};
+
+// The pixel that a position outside [0, size) repeats.
+int fold(int position, int size, Border border) {
+  if (border == Border::edge || size == 1) return std::clamp(position, 0, size - 1);
+  const int repeats_edge = border == Border::symmetric, period = 2 * (size - 1 + repeats_edge);
+  position = (position % period + period) % period;
+  return position < size ? position : period - position - repeats_edge;
+}
+
+template <class Weigh>
+void weigh_all(Taps& taps, const Axis& axis, Border border, Weigh weigh) {
+  taps.stride = weigh.longest();
+  taps.first.resize(taps.count);
+  taps.length.resize(taps.count);
+  taps.weights.resize(static_cast<size_t>(taps.count) * taps.stride);
+  int low = INT_MAX, high = 0, longest = 0;
+  for (int i = 0; i < taps.count; ++i) {
+    int position = taps.begin + i - axis.offset;
+    if (position < 0 || position >= axis.kept) position = fold(position, axis.kept, border);
+    int32_t* weights = taps.weights.data() + static_cast<size_t>(i) * taps.stride;
+    auto [first, length] =
+        weigh(axis.kept_start + (axis.mirror_out ? axis.kept - 1 - position : position), weights);
+    while (length > 1 && weights[length - 1] == 0) --length;
+    if (axis.mirror_in) {
+      std::reverse(weights, weights + length);
+      first = axis.length - first - length;
+    }
+    taps.first[i] = first += axis.start;
+    taps.length[i] = length;
+    low = std::min(low, first);
+    high = std::max(high, first + length);
+    longest = std::max(longest, length);
+  }
+  taps.low = std::min(low, high);
+  taps.high = high;
+  taps.longest = longest;
+}
+
+}  // namespace
+
+bool Axis::fits(int source_size) const {
+  constexpr int kLongest = 1 << 28;
+  const auto within = [](int from, int count, int total) {
+    return from >= 0 && count > 0 && count <= total - from;
+  };
+  return within(start, length, source_size) && within(0, resized, kLongest) &&
+         within(kept_start, kept, resized) && within(0, size, kLongest) && offset > -kLongest &&
+         offset < kLongest;
+}
+
+Arithmetic arithmetic_of(Filter filter, bool antialias) {
+  if (antialias || filter == Filter::nearest) return Arithmetic::pillow;
+  return filter == Filter::bilinear ? Arithmetic::opencv_linear : Arithmetic::opencv_cubic;
+}
+
+void Taps::assign(const Axis& axis, Filter filter, bool antialias, Border border) {
+  const bool constant = border == Border::constant;
+  begin = constant ? std::clamp(axis.offset, 0, axis.size) : 0;
+  count = (constant ? std::clamp(axis.offset + axis.kept, 0, axis.size) : axis.size) - begin;
+  copies = false;
+  if (arithmetic_of(filter, antialias) != Arithmetic::pillow) {
+    weigh_all(*this, axis, border, OpenCvFilter(axis, filter));
+  } else if (filter == Filter::nearest || axis.length == axis.resized) {
+    weigh_all(*this, axis, border, NearestFilter(axis, antialias));
+    copies = true;
+    for (int i = 0; i < count; ++i) copies &= first[i] == low + i;
+  } else {
+    weigh_all(*this, axis, border, PillowFilter(axis, filter));
+  }
+}
+
+}  // namespace stoker::resample

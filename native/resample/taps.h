@@ -1,0 +1,49 @@
+// For one axis of a fused crop, resize, flip and pad: which source pixels make each output pixel.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace stoker::resample {
+
+enum class Filter { nearest, bilinear, bicubic };
+enum class Border { constant, edge, reflect, symmetric };
+
+// In order: take `length` pixels from `start`, mirror them if `mirror_in`, resize them to `resized`, take
+// `kept` from `kept_start`, mirror those if `mirror_out`, and lay them at `offset` in a line of `size`.
+// The offset may be negative; what stays uncovered is border.
+struct Axis {
+  int start, length, mirror_in, resized, kept_start, kept, mirror_out, offset, size;
+
+  bool fits(int source_size) const;
+};
+
+// How weights are scaled, and so which kernels apply them.
+enum class Arithmetic {
+  pillow,         // 22 bits, rounding to 8 bits after each pass
+  opencv_linear,  // 11 bits, with 16-bit values between the passes
+  opencv_cubic,
+};
+
+constexpr int kPillowBits = 22, kOpenCvBits = 11;
+
+struct Taps {
+  int begin = 0, count = 0;  // the outputs that are not constant border
+  int low = 0, high = 0;     // the source pixels that they use
+  int stride = 0;            // in `weights`
+  int longest = 0;
+  bool copies = false;  // output i is source pixel low + i, unchanged
+  std::vector<int> first, length;
+  std::vector<int32_t> weights;
+
+  void assign(const Axis& axis, Filter filter, bool antialias, Border border);
+
+  const int32_t* weights_of(int output) const {
+    return weights.data() + static_cast<size_t>(output) * stride;
+  }
+};
+
+Arithmetic arithmetic_of(Filter filter, bool antialias);
+
+}  // namespace stoker::resample
