@@ -1,0 +1,31 @@
+"""stoker: a fast, repeatable training-data loader for the datasets that you already have."""
+
+from stoker import ops
+from stoker.core.batch import Batch
+from stoker.core.errors import ConfigError, FormatError, SampleError, StokerError
+from stoker.core.sample import Source
+from stoker.loader.loader import Loader
+from stoker.media.decode import decode
+from stoker.order.samplers import Sampler, Weighted
+from stoker.sources.derived import concat, split, subset
+from stoker.sources.formats import open  # noqa: A004
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "ConfigError",
+    "FormatError",
+    "Loader",
+    "SampleError",
+    "Sampler",
+    "Source",
+    "StokerError",
+    "Weighted",
+    "concat",
+    "decode",
+    "open",
+    "ops",
+    "split",
+    "subset",
+]

@@ -1,0 +1,90 @@
+"""The C++ core: kernels only. `open_files` and `render` run without the GIL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_PIXELS: int
+MAX_FILE_SIZE: int
+
+def instruction_sets() -> list[str]:
+    """The sets of kernels that this CPU runs, the best last."""
+
+def instruction_set() -> str: ...
+def use_instruction_set(name: str, /) -> None: ...
+def combine(key: int, value: int, /) -> int:
+    """Folds one unsigned 64-bit integer into another."""
+
+def permute(key: int, size: int, positions: NDArray[np.int64], /) -> None:
+    """Replaces each position with what a keyed shuffle of range(size) holds there."""
+
+class Draws:
+    """A stream of random numbers that is a pure function of two unsigned 64-bit integers."""
+
+    def __init__(self, key: int, value: int, /) -> None: ...
+    def bits(self) -> int: ...
+    def random(self) -> float: ...
+    def uniform(self, low: float, high: float, /) -> float: ...
+    def below(self, count: int, /) -> int: ...
+
+class KeyTable:
+    """A compact map between unsigned 64-bit integers."""
+
+    def __len__(self) -> int: ...
+    def get(self, key: int, /) -> int:
+        """0 if absent."""
+
+    def reserve(self, count: int, /) -> None: ...
+    def update(self, pairs: bytes, tag: int, /) -> None:
+        """Takes little-endian (key, value) pairs, and ORs `tag` into each value."""
+
+class File:
+    """An image file in memory."""
+
+    @property
+    def error(self) -> int:
+        """The errno of a failed read, or 0."""
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The stored width and height, if our decoder may take the file."""
+
+    @property
+    def key(self) -> int:
+        """A hash of the content, or 0 if the file has no use for the seek cache."""
+
+    @property
+    def may_be_turned(self) -> bool: ...
+    def content(self) -> bytes: ...
+
+class Target:
+    """A contiguous array of images to store into. `dtype` counts uint8, float32, float16, bfloat16."""
+
+    def __init__(
+        self,
+        array: NDArray[Any],
+        interleaved: bool,
+        dtype: int,
+        reversed: bool,
+        scale: Sequence[float],
+        shift: Sequence[float],
+        /,
+    ) -> None: ...
+
+def open_files(items: list[str | bytes], /) -> list[File]:
+    """Reads each path (a str) or takes each content (bytes), and parses JPEG headers."""
+
+def render(
+    jobs: list[tuple[Any, ...]], wants_entries: bool, /
+) -> tuple[list[int], list[tuple[int, bytes]], int, list[float]]:
+    """Runs jobs of the form (source, orientation, gray, entry, outputs).
+
+    source: a `File` that has a size, or a uint8 HWC array with any strides.
+    entry: None, a seek-cache entry, or the (descriptor, offset, size) at which one may lie.
+    outputs: a list of (steps, target, image); `stoker.core.plan` makes the steps.
+
+    Returns the jobs that need Pillow after all, new entries with their keys, the number of entries used, and the
+    seconds spent on each account.
+    """

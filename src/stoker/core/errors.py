@@ -1,0 +1,79 @@
+"""The errors that stoker raises."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class StokerError(Exception):
+    """The root of stoker's errors."""
+
+
+class ConfigError(StokerError, ValueError):
+    """An argument is wrong, or does not go with another."""
+
+
+class FormatError(StokerError, ValueError):
+    """A dataset cannot be read as what it is taken for."""
+
+
+class SampleError(StokerError):
+    """One sample cannot be made.
+
+    Attributes:
+        index: Its place in the source.
+        path: Its file or its record's key, if it has one.
+        op: What failed: "read", "decode", or the name of an op.
+        cause: The underlying exception.
+    """
+
+    def __init__(self, index: int | None, path: str | None, op: str, cause: BaseException) -> None:
+        super().__init__()
+        self.index, self.path, self.op, self.cause = index, path, op, cause
+        self.__cause__ = cause
+
+    @property
+    def reason(self) -> str:
+        """What went wrong, without the sample's name."""
+        if isinstance(self.cause, BadImageError):
+            return str(self.cause)
+        return f"{self.op} failed with {type(self.cause).__name__}: {self.cause}"
+
+    def __str__(self) -> str:
+        return printable(f"{name_sample(self.index, self.path)}: {self.reason}")
+
+    def __repr__(self) -> str:
+        return f"SampleError({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampleError, (self.index, self.path, self.op, self.cause)
+
+
+class BadImageError(Exception):
+    """An image cannot be read or decoded. It reaches users as the cause of a `SampleError`."""
+
+    def __init__(self, message: str, op: str = "decode") -> None:
+        super().__init__(message)
+        self.op = op
+
+
+def name_sample(index: int | None, path: str | None) -> str:
+    if index is None:
+        return path or "the given bytes"
+    return f"{path} (sample {index})" if path else f"sample {index}"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name from a dataset cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def warn(message: str) -> None:
+    """Warns at the line of the user's code that led here."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), stacklevel=level)

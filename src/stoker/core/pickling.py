@@ -1,0 +1,79 @@
+"""Pickles the user's objects for other processes, and says which part cannot be."""
+
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cloudpickle
+
+from stoker.core.errors import ConfigError, printable
+
+_DEEPEST = 30
+
+
+def dumps(value: Any, name: str) -> bytes:
+    """Lambdas and classes of the main script go too. `name` stands for the value in an error."""
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        path, part = _culprit(value, name)
+        raise ConfigError(
+            printable(
+                f"{path}, of type {type(part).__name__}, cannot be pickled for another process ({error}). Create it "
+                "at first use, or leave it out in __getstate__."
+            )
+        ) from error
+
+
+def _culprit(value: Any, path: str) -> tuple[str, Any]:
+    """Goes down into whichever part fails, for as long as one does."""
+    above = [value]
+    while len(above) < _DEEPEST:
+        failing = (
+            (step, part) for step, part in _parts(value) if not any(part is a for a in above) and _fails(part, above)
+        )
+        if (found := next(failing, None)) is None:
+            break
+        path, value = path + found[0], found[1]
+        above.append(value)
+    return path, value
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        yield from ((f"[{key!r}]", item) for key, item in value.items())
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from ((f"[{i}]", item) for i, item in enumerate(value))
+    elif isinstance(value, functools.partial):
+        yield from ((f".{name}", getattr(value, name)) for name in ("func", "args", "keywords"))
+    elif inspect.ismethod(value):
+        yield ".__self__", value.__self__
+    elif inspect.isfunction(value):
+        used = inspect.getclosurevars(value)
+        yield from ((f" (which uses {name})", item) for name, item in {**used.nonlocals, **used.globals}.items())
+        yield ".__defaults__", value.__defaults__
+    elif not inspect.ismodule(value):
+        names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+        yield from ((f".{name}", getattr(value, name, None)) for name in names if not name.startswith("__"))
+        if not inspect.isclass(value):
+            yield ".__class__", type(value)
+
+
+def _fails(part: Any, above: list[Any]) -> bool:
+    """References back to what holds the part are passed over, or they would make every part look guilty."""
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> str | None:
+            return "above" if any(value is holder for holder in above) else None
+
+    try:
+        Pickler(_Nowhere()).dump(part)
+    except Exception:
+        return True
+    return False
+
+
+class _Nowhere:
+    def write(self, data: bytes) -> None:
+        pass

@@ -1,0 +1,90 @@
+"""Draws a batch as a labelled contact sheet."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from stoker.core.errors import printable
+
+MOST_TILES = 64
+_LEAST_SIDE, _MOST_SIDE, _CAPTION, _GAP = 96, 256, 18, 4
+
+
+@dataclass(frozen=True)
+class Look:
+    """How to turn one view's array back into pictures."""
+
+    layout: str
+    bgr: bool
+    scale: tuple[float, ...] | None  # a value is pixel * scale + shift; None if nobody knows
+    shift: tuple[float, ...] | None
+    classes: Sequence[Any] | None
+
+
+def contact_sheet(fields: Mapping[str, Any], valid: Any, looks: Sequence[Look], most: int = MOST_TILES) -> Image.Image:
+    """The first `most` images, with a row's views side by side."""
+    views = fields["image"] if isinstance(fields["image"], list) else [fields["image"]]
+    rows = min(len(views[0]), max(most // len(views), 1))
+    tiles = [
+        (_picture(_on_host(view[row]), look), _caption(fields.get("label"), valid, row, look.classes))
+        for row in range(rows)
+        for view, look in zip(views, looks, strict=True)
+    ]
+    longest = max(max(picture.size) for picture, _ in tiles)
+    zoom = math.ceil(_LEAST_SIDE / longest) if longest <= _MOST_SIDE else _MOST_SIDE / longest
+    width = max(_LEAST_SIDE, *(math.ceil(picture.width * zoom) for picture, _ in tiles))
+    height = max(math.ceil(picture.height * zoom) for picture, _ in tiles)
+    columns = len(views) * math.ceil(min(math.sqrt(2 * len(tiles)), len(tiles), 8) / len(views))
+    across, down = width + _GAP, height + _CAPTION + _GAP
+
+    sheet = Image.new("RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    for i, (picture, caption) in enumerate(tiles):
+        left, top = _GAP + i % columns * across, _GAP + i // columns * down
+        size = math.ceil(picture.width * zoom), math.ceil(picture.height * zoom)
+        sheet.paste(picture.resize(size, Image.Resampling.NEAREST if zoom >= 1 else None), (left, top))
+        text = printable(caption[:100])
+        while draw.textlength(text, font) > width:
+            text = text[:-4] + "..."
+        draw.text((left, top + height + 2), text, "black", font)
+    return sheet
+
+
+def _on_host(value: Any) -> NDArray[Any]:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() else value
+    return np.asarray(value)
+
+
+def _picture(image: NDArray[Any], look: Look) -> Image.Image:
+    values = (image.transpose(1, 2, 0) if look.layout == "NCHW" else image).astype(np.float32)
+    if look.scale and look.shift:
+        values = (values - look.shift) / look.scale
+    elif image.dtype != np.uint8:
+        values = (values - values.min()) * 255 / max(float(np.ptp(values)), 1e-12)
+    pixels = np.nan_to_num(values).round().clip(0, 255).astype(np.uint8)
+    if pixels.shape[2] < 3:
+        return Image.fromarray(pixels[..., 0])
+    return Image.fromarray(np.ascontiguousarray(pixels[..., 2::-1] if look.bgr else pixels[..., :3]))
+
+
+def _caption(labels: Any, valid: Any, row: int, classes: Sequence[Any] | None) -> str:
+    def name(label: int) -> str:
+        return str(classes[label] if classes is not None and 0 <= label < len(classes) else label)
+
+    if valid is not None and not valid[row]:
+        return "(not valid)"
+    if labels is None:
+        return ""
+    label = _on_host(labels[row])
+    if label.ndim == 0:
+        return name(int(label)) if label.dtype.kind in "iu" else str(label)
+    if classes is not None and label.shape == (len(classes),) and label.dtype.kind == "f":  # mixed classes
+        return " + ".join(f"{label[i]:.2f} {name(int(i))}" for i in np.argsort(-label)[:2] if label[i] > 0)
+    return " ".join(map(str, label.ravel()[:8]))

@@ -1,0 +1,51 @@
+"""What can be known of any source without decoding: its classes, labels and fingerprint."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.sample import Source, as_sample
+
+
+def classes_of(source: Source) -> Sequence[Any] | None:
+    classes: Sequence[Any] | None = getattr(source, "classes", None)
+    return classes
+
+
+def labels_of(source: Source) -> NDArray[Any] | None:
+    if isinstance(source, list | tuple):
+        labels: Any = [as_sample(item).get("label") for item in source]
+    else:
+        labels = getattr(source, "labels", None)
+        labels = getattr(source, "targets", None) if labels is None else labels  # torchvision's name
+    try:
+        array = np.asarray(labels)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biuf" and array.shape[:1] == (len(source),) else None
+
+
+def fingerprint_of(source: Source) -> str | None:
+    """The source's own, or else one of its labels and, for a list of files, their names. None if it has neither."""
+    if (own := getattr(source, "fingerprint", None)) is not None:
+        return str(own)
+    labels = labels_of(source)
+    parts = [] if labels is None else [labels.astype("<f8").tobytes()]
+    items = source if isinstance(source, list | tuple) else getattr(source, "samples", None)  # as ImageFolder has
+    if isinstance(items, list | tuple):
+        images = (as_sample(item).get("image") for item in items)
+        if names := [os.path.basename(image) for image in images if isinstance(image, str | os.PathLike)]:
+            parts.append(os.fsencode("\0".join(names)))
+    return digest(*parts) if parts else None
+
+
+def digest(*parts: bytes) -> str:
+    state = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        state.update(len(part).to_bytes(8, "little"))
+        state.update(part)
+    return state.hexdigest()

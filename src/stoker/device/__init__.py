@@ -1,0 +1,1 @@
+"""Hands arrays to torch and JAX, and to a GPU. A framework is imported only when it is asked for."""

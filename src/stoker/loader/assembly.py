@@ -1,0 +1,160 @@
+"""One batch in the making. Threads each fill some of its rows, and the last to end puts it together."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.batch import Trail
+from stoker.core.errors import SampleError, StokerError, name_sample
+from stoker.core.sample import Sample, locator
+from stoker.loader.collate import blank_like, mismatch
+from stoker.loader.workshop import Workshop
+from stoker.media.canvas import Canvas
+from stoker.media.painter import Painter, Place, Tally
+from stoker.media.stack import Form, Stack, form_of
+from stoker.order.schedule import Row, Schedule, Step
+
+
+class Done(NamedTuple):
+    """A row that is ready."""
+
+    index: int  # type: ignore[assignment]
+    name: str | None
+    fields: Sample
+    forms: tuple[Form, ...]  # one for each view
+    trails: list[Trail]
+    own: list[Stack] | None  # where its images lie, if not in the batch's stacks
+
+
+@dataclass
+class Rows:
+    """All the rows of a batch. There are no stacks if the user collates, or if the samples have no image."""
+
+    done: list[Done]
+    stacks: list[Stack]
+    valid: NDArray[np.bool_]
+
+    @property
+    def names(self) -> list[str]:
+        return [name_sample(row.index, row.name) for row in self.done]
+
+
+class Assembly:
+    def __init__(self, workshop: Workshop, schedule: Schedule, step: Step) -> None:
+        self._workshop, self._settings, self._schedule = workshop, workshop.settings, schedule
+        self.step = step
+        self.tally = Tally()
+        self._done: list[Done | None] = [None] * len(step.rows)
+        self._errors: dict[int, list[SampleError]] = {}
+        self._lock = threading.Lock()
+        self._forms: tuple[Form, ...] | None = None  # of whichever row was planned first
+        self._stacks: list[Stack] = []
+
+    def fill(self, start: int, stop: int) -> None:
+        painter, settings = Painter(self._workshop.cache), self._settings
+        faults = self._make(dict(enumerate(self.step.rows[start:stop], start)), painter)
+        bad: set[int | None] = set()
+        for slot, error in sorted(faults.items()):
+            errors = self._errors[slot] = [error]
+            bad.add(error.index)
+            if settings.on_error != "replace":
+                continue
+            for row in self._schedule.stand_ins(self.step.rows[slot]):
+                if len(bad) > settings.max_errors or not (again := self._make({slot: row}, painter)):
+                    break
+                errors.append(again[slot])
+                bad.add(row.index)
+        with self._lock:
+            self.tally.add(painter.tally)
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """In the order of the rows, whichever thread met them first."""
+        return [error for slot in sorted(self._errors) for error in self._errors[slot]]
+
+    def finish(self) -> Rows | None:
+        """None if a bad sample leaves a row empty. `errors` then says why."""
+        good = [row for row in self._done if row]
+        if len(good) < len(self._done) and self._settings.on_error != "mask":
+            return None
+        template = good[0] if good else self.first_good(self._schedule.stand_ins(self.step.rows[0]))
+        valid = np.array([row is not None for row in self._done])
+        valid[len(valid) - self.step.pad :] = False
+        done = [row or self._blank(slot, template) for slot, row in enumerate(self._done)]
+        if self._settings.collate:
+            return Rows(done, [], valid)
+
+        if any(row.forms != template.forms for row in good):
+            raise mismatch([name_sample(row.index, row.name) for row in good], [row.forms for row in good])
+        stacks = self._stacks if self._forms == template.forms else self._new_stacks(template.forms, len(done))
+        for slot, row in enumerate(done):
+            for stack, own in zip(stacks, row.own or (), strict=False):
+                stack.array[slot] = own.array[0]
+                stack.deferred[slot] = own.deferred.get(0, ())
+        return Rows(done, stacks, valid)
+
+    def first_good(self, rows: Iterable[Row]) -> Done:
+        """A sample to take shapes from. It is made apart, and leaves no mark on this batch."""
+        faults: dict[int, SampleError] = {}
+        for row in itertools.islice(rows, self._settings.max_errors + 1):
+            trial = Assembly(self._workshop, self._schedule, Step(self.step.start, self.step.start, [row], 0))
+            faults = trial._make({0: row}, Painter(self._workshop.cache))
+            if done := trial._done[0]:
+                return done
+        raise StokerError(f"No good sample was found to take the batch's shape from. The last tried was {faults[0]}")
+
+    def _make(self, rows: dict[int, Row], painter: Painter) -> dict[int, SampleError]:
+        """Makes rows into the given slots, and returns the faults by slot."""
+        faults: dict[int, SampleError] = {}
+        slots: list[int] = []
+        places: list[Sequence[Place]] = []
+        prepared = self._workshop.executor.prepare(list(rows.values()), painter)
+        for (slot, row), canvas in zip(rows.items(), prepared, strict=True):
+            if isinstance(canvas, SampleError):
+                faults[slot] = canvas
+            else:
+                slots.append(slot)
+                places.append(self._place(slot, row, canvas))
+        for number, fault in painter.paint(places).items():
+            slot = slots[number]
+            faults[slot] = SampleError(rows[slot].index, places[number][0][0].name, fault.op, fault)
+            self._done[slot] = None
+        return faults
+
+    def _place(self, slot: int, row: Row, canvas: Canvas) -> list[Place]:
+        views = canvas.views or ([] if canvas.source is None else [canvas])
+        forms = tuple([form_of(view) for view in views])
+        if self._forms is None and not self._settings.collate:
+            with self._lock:
+                if self._forms is None:
+                    self._stacks = self._new_stacks(forms, len(self._done))
+                    self._forms = forms
+        # A row that does not fit may yet be the right one: the first could turn out to be a bad file.
+        own = None if forms == self._forms else self._own_stacks(forms)
+        trails = [view.full_trail() for view in views]
+        self._done[slot] = Done(row.index, canvas.name, canvas.fields, forms, trails, own)
+        return [
+            (view, stack, slot if own is None else 0) for view, stack in zip(views, own or self._stacks, strict=False)
+        ]
+
+    def _blank(self, slot: int, template: Done) -> Done:
+        index, known = self.step.rows[slot].index, Sample()
+        with contextlib.suppress(Exception):
+            known = locator(self._settings.source)(index)
+        own = self._own_stacks(template.forms)
+        for stack in own:
+            stack.clear(0)
+        return Done(index, self._errors[slot][0].path, blank_like(template.fields, known), template.forms, [], own)
+
+    def _new_stacks(self, forms: tuple[Form, ...], count: int) -> list[Stack]:
+        settings, allocate = self._settings, self._workshop.pool.allocate
+        return [Stack(count, form, settings.layout, settings.working_dtype(form), allocate) for form in forms]
+
+    def _own_stacks(self, forms: tuple[Form, ...]) -> list[Stack]:
+        return [Stack(1, form, self._settings.layout, self._settings.working_dtype(form)) for form in forms]

@@ -1,0 +1,54 @@
+"""Memory for batches. A buffer comes back only when the last view of it is gone."""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64  # what streaming stores want, and what JAX needs to take an array without a copy
+
+Memory = NDArray[np.uint8]
+
+
+class BufferPool:
+    """Fresh memory costs a page fault for every page, which is more than it costs to fill it."""
+
+    def __init__(self, spares: int, fresh: Callable[[int], Memory] | None = None) -> None:
+        # No lock: a buffer may come back from the garbage collector, in the middle of anything.
+        self._spares: deque[Memory] = deque(maxlen=spares)
+        self._fresh = fresh or (lambda size: np.empty(size, np.uint8))
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT
+        return np.asarray(_Lease(self._spares, self._take(size), shape, np.dtype(dtype)))
+
+    def release(self) -> None:
+        """Frees the spares. Buffers that are still held are freed by their holders."""
+        self._spares.clear()
+        self._spares = deque(maxlen=0)
+
+    def _take(self, size: int) -> Memory:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._spares)):
+                memory = self._spares.popleft()
+                if size <= memory.size <= 2 * size:  # an epoch's last batch may be smaller
+                    return memory
+                self._spares.append(memory)
+        return self._fresh(size)
+
+
+class _Lease:
+    """The base of every view of a buffer: NumPy's slices, DLPack capsules and tensors all keep it alive."""
+
+    def __init__(self, spares: deque[Memory], memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._spares, self._memory = spares, memory
+        address = memory.__array_interface__["data"][0]
+        address += -address % _ALIGNMENT
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
+
+    def __del__(self) -> None:
+        self._spares.append(self._memory)

@@ -1,0 +1,99 @@
+"""What runs in a worker process."""
+
+import contextlib
+import os
+import pickle
+import random
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+import cloudpickle
+import numpy as np
+
+from stoker.core.draws import key_of
+from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.pickling import dumps
+from stoker.loader.preparer import Preparer
+from stoker.media.canvas import Canvas
+from stoker.media.painter import Painter
+from stoker.media.seek_cache import seek_cache
+from stoker.media.stack import holds_floats
+from stoker.ops._recipe import Recipe
+from stoker.order.schedule import Row
+
+
+def main() -> None:
+    descriptor, parent = int(sys.argv[1]), int(sys.argv[2])
+    os.set_blocking(descriptor, True)
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    connection, cache, preparer = Connection(descriptor), seek_cache(), None
+    with contextlib.suppress(EOFError, OSError):
+        work = connection.recv_bytes()
+        while True:
+            rows, painter = connection.recv(), Painter(cache)
+            try:
+                preparer = preparer or _unpack(work)
+                reply = dumps(([_make(preparer, row, painter) for row in rows], painter.tally), "a sample's fields")
+            except BaseException as error:
+                reply = cloudpickle.dumps((_portable(error), None))
+            connection.send_bytes(reply)
+    if cache:
+        cache.flush()
+    sys.stdout.flush()
+    os._exit(0)  # the user's code may have left threads behind
+
+
+def _unpack(work: bytes) -> Preparer:
+    try:
+        source, ops = map(pickle.loads, pickle.loads(work))
+    except Exception as error:
+        raise ConfigError(f"A worker process cannot unpickle the source or the ops: {error!r}") from error
+    return Preparer(source, Recipe(ops))
+
+
+def _make(preparer: Preparer, row: Row, painter: Painter) -> Canvas | SampleError:
+    """One row, as pixels. Normalising and erasing stay planned, so 8-bit pixels travel as such."""
+    _seed_global_generators(key_of("global generators", row.key))
+    [canvas] = preparer.prepare([row], painter)
+    if isinstance(canvas, SampleError):
+        return SampleError(canvas.index, canvas.path, canvas.op, _portable(canvas.cause))
+    try:
+        painter.flatten(
+            [view for view in canvas.views or [canvas] if view.source is not None and not holds_floats(view)]
+        )
+    except BadImageError as error:
+        return SampleError(row.index, canvas.name, error.op, _portable(error))
+    if canvas.views:
+        canvas.source = None
+    for view in [canvas, *(canvas.views or ())]:
+        view.painter = None
+    return canvas
+
+
+def _seed_global_generators(key: int) -> None:
+    """A process makes one sample at a time, so even code that draws from these is repeatable."""
+    random.seed(key)
+    np.random.seed(divmod(key, 1 << 32))  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(key)
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error with its traceback as a note, or a stand-in if it does not survive pickling."""
+    note = "In a worker process:\n" + "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(error, BadImageError | ConfigError):
+        error.add_note(note)
+    return error
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

@@ -1,0 +1,78 @@
+"""Describes what a loader will do, without reading any data."""
+
+from collections.abc import Iterator, Sequence
+
+from stoker import _native, ops
+from stoker.core.caches import cache_folder
+from stoker.core.errors import printable
+from stoker.loader.workshop import Settings
+from stoker.ops._recipe import Node
+from stoker.ops._torchvision import AS_IT_IS
+from stoker.order.samplers import describe
+from stoker.order.schedule import Schedule
+
+_IN_ONE_PASS = (
+    ops.CenterCrop,
+    ops.Pad,
+    ops.RandomCrop,
+    ops.RandomHorizontalFlip,
+    ops.RandomResizedCrop,
+    ops.RandomVerticalFlip,
+    ops.Resize,
+)
+
+
+def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
+    source, (rank, world), cache = settings.source, schedule.shard, cache_folder()
+    steps = (
+        "endless"
+        if schedule.endless
+        else f"{schedule.steps_in(epoch):,} steps an epoch, last_batch={schedule.last_batch}"
+    )
+    kind = getattr(source, "format", type(source).__name__.lstrip("_"))
+    unfused = [node.name for node in settings.recipe.nodes if node.why_unfused]
+    lines = [
+        f"Source: {kind} of {len(source):,} samples",
+        f"Order: {describe(schedule.sampler)}, seed {schedule.seed}; rank {rank} of {world}; "
+        f"batches of {schedule.batch_size}; {steps}",
+        "Decode: only the region that the first ops need, for baseline JPEG; other files by Pillow",
+        "Ops:" if settings.recipe.nodes else "Ops: none",
+        *_lines([*settings.recipe.per_sample, *settings.recipe.per_batch], settings, "  "),
+        f"Output: {settings.output}, {settings.layout}, {settings.dtype or 'uint8 or float32, as the ops leave it'}, "
+        f"on {settings.device or 'the host'}",
+        f"Workers: {settings.threads} {settings.executor}, {settings.prefetch} batches ahead, "
+        f"{_native.instruction_set()} kernels; on_error={settings.on_error}",
+        f"Seek cache: {cache.path if cache else 'off'}",
+    ]
+    if unfused:
+        where = "threads, several calls at once" if settings.executor == "threads" else "worker processes"
+        lines.append(f"Not fused: {', '.join(unfused)}. This code runs in {where}.")
+    return "\n".join(map(printable, lines))
+
+
+def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[str]:
+    for node in nodes:
+        if node.branches:
+            yield f"{indent}{node.name}"
+            for number, branch in enumerate(node.branches, 1):
+                if len(node.branches) > 1:
+                    yield f"{indent}  {number}."
+                yield from _lines(branch, settings, indent + "    ")
+        elif node.why_unfused:
+            yield f"{indent}{node.name}: not fused, since {node.why_unfused}"
+        elif node.op is AS_IT_IS:
+            yield f"{indent}{node.name}: needs no work"
+        else:
+            origin = f", from torchvision's {node.name}" if node.original else ""
+            yield f"{indent}{node.op!r}: {_how(node.op, settings)}{origin}"
+
+
+def _how(op: object, settings: Settings) -> str:
+    late = "on the device" if settings.device and not settings.collate else None
+    if isinstance(op, _IN_ONE_PASS):
+        return "fused with the crops, flips and resize next to it"
+    if isinstance(op, ops.Normalize):
+        return late or "fused with the store into the batch"
+    if isinstance(op, ops.RandomErasing | ops.MixUp | ops.CutMix):
+        return late or "in place, in the batch"
+    return "native kernel, in the same call as the decode"

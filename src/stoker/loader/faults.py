@@ -1,0 +1,47 @@
+"""What becomes of bad samples once their batch is due."""
+
+from stoker.core.errors import SampleError, warn
+
+
+class Faults:
+    """Each bad sample counts once, however often it comes round."""
+
+    def __init__(self, on_error: str, max_errors: int, quiet: bool = False) -> None:
+        self._on_error, self._max_errors, self._quiet = on_error, max_errors, quiet
+        self.seen: dict[int | None, SampleError] = {}
+
+    def admit(self, errors: list[SampleError], finished: bool) -> None:
+        """Records a batch's errors, in order. Raises one of them if the batch cannot be delivered."""
+        if errors and self._on_error == "raise":
+            raise errors[0]
+        for error in errors:
+            if error.index in self.seen:
+                continue
+            self.seen[error.index] = error
+            if len(self.seen) > self._max_errors:
+                raise _Overrun(error, f"That makes {len(self.seen)} bad samples, above max_errors={self._max_errors}")
+            _drop_tracebacks(error)
+            if len(self.seen) == 1 and not self._quiet:
+                warn(
+                    f"{error}. It is {'masked' if self._on_error == 'mask' else 'replaced'}; loader.errors lists all such."
+                )
+        if not finished:
+            raise _Overrun(errors[0], "No good sample was found to replace it")
+
+
+class _Overrun(SampleError):
+    def __init__(self, error: SampleError, why: str) -> None:
+        super().__init__(error.index, error.path, error.op, error.cause)
+        self._why = why
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}. {self._why}; loader.errors lists them."
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Their frames would keep whole batches alive."""
+    for _ in range(20):
+        if error is None:
+            return
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

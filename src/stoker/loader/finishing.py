@@ -1,0 +1,126 @@
+"""From finished rows to what the user gets: collating, the ops on whole batches, and the output's types."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.batch import Batch
+from stoker.core.errors import ConfigError
+from stoker.core.sheet import Look
+from stoker.core.survey import classes_of
+from stoker.device.handoff import hand_off
+from stoker.loader.assembly import Rows
+from stoker.loader.collate import collate
+from stoker.loader.workshop import Settings
+from stoker.media.stack import Stack, narrow
+from stoker.ops._mixing import Mix, blend
+from stoker.order.schedule import Step
+
+
+@dataclass
+class Collated:
+    """A batch on the host, in NumPy."""
+
+    step: Step
+    rows: Rows
+    fields: Any  # a dict without the images, or whatever the user's `collate` made
+    images: list[NDArray[Any]]  # one for each view, in the final type unless a device is to finish them
+
+
+def finish_on_host(settings: Settings, step: Step, rows: Rows) -> Collated:
+    """Runs on a worker."""
+    if settings.collate:
+        return Collated(step, rows, settings.collate(_samples(settings, rows)), [])
+    batch = Collated(step, rows, collate([row.fields for row in rows.done], rows.names), [s.array for s in rows.stacks])
+    if settings.recipe.per_batch and not settings.device:
+        mix(settings, batch, batch.images)
+        dtype = settings.final_dtype(rows.stacks[0].form)
+        batch.images = [narrow(batch.images[0].round() if dtype == "uint8" else batch.images[0], dtype)]
+    return batch
+
+
+def mix(settings: Settings, batch: Collated, images: list[Any]) -> None:
+    """Applies MixUp and CutMix to float images, in place, and replaces the batch's labels."""
+    if len(images) != 1 or not isinstance(batch.fields.get("label"), np.ndarray):
+        raise ConfigError('MixUp and CutMix need samples with one image and a numeric "label".')
+    labels = batch.fields["label"] = _shares(settings, batch.fields["label"])
+    planar = images[0] if settings.layout == "NCHW" else images[0].swapaxes(1, 3).swapaxes(2, 3)
+    for node, draws in settings.recipe.mixes(batch.step.rows[0].key):
+        blend(labels, node.op._mix(planar, draws))
+
+
+def to_output(settings: Settings, batch: Collated) -> Any:
+    """A `Batch` in the output's types, sharing the host's memory; or what the user's `collate` made, if no mapping."""
+    if settings.collate and not isinstance(batch.fields, Mapping):
+        return batch.fields
+    images = [hand_off(image, settings.output, settings.dtype == "bfloat16") for image in batch.images]
+    return wrap(settings, batch, images, lambda value: hand_off(value, settings.output))
+
+
+def wrap(settings: Settings, batch: Collated, images: list[Any], convert: Callable[[Any], Any]) -> Batch:
+    """Makes the `Batch`, from images that are converted already."""
+    rows = batch.rows
+    fields = {"image": images if len(images) > 1 else images[0]} if images else {}
+    fields |= {name: convert(value) for name, value in batch.fields.items()}
+    return Batch(
+        fields,
+        convert(np.array([row.index for row in rows.done], np.int64)),
+        convert(rows.valid),
+        batch.step.pad,
+        _trails=[row.trails for row in rows.done],
+        _looks=[_look(settings, stack) for stack in rows.stacks],
+    )
+
+
+def as_tuple(settings: Settings, batch: Any) -> Any:
+    if settings.fields is None or settings.collate:
+        return batch
+    return _picked(settings.fields, {"index": batch.index, "valid": batch.valid, **batch})
+
+
+def _picked(names: tuple[str, ...], values: dict[str, Any]) -> tuple[Any, ...]:
+    if missing := [name for name in names if name not in values]:
+        raise ConfigError(f"fields names {missing[0]!r}, and there are only {list(values)}.")
+    return tuple(values[name] for name in names)
+
+
+def _samples(settings: Settings, rows: Rows) -> list[Any]:
+    """What the user's `collate` gets: a dict for each row, or a tuple if `fields` is given."""
+    samples: list[Any] = []
+    for row, valid in zip(rows.done, rows.valid.tolist(), strict=True):
+        images = [hand_off(stack.array[0], settings.output, stack.dtype == "bfloat16") for stack in row.own or ()]
+        sample = {"image": images if len(images) > 1 else images[0]} if images else {}
+        sample |= {name: hand_off(value, settings.output) for name, value in row.fields.items()}
+        samples.append(
+            _picked(settings.fields, {"index": row.index, "valid": valid, **sample}) if settings.fields else sample
+        )
+    return samples
+
+
+def class_count(settings: Settings) -> int | None:
+    """What MixUp and CutMix spread labels over."""
+    given = {node.op.num_classes for node in settings.recipe.nodes if isinstance(node.op, Mix)} - {None}
+    if len(given) > 1:
+        raise ConfigError(f"MixUp and CutMix must agree on num_classes, and they have {sorted(given)}.")
+    classes = classes_of(settings.source)
+    return given.pop() if given else None if classes is None else len(classes)
+
+
+def _shares(settings: Settings, labels: NDArray[Any]) -> NDArray[np.float32]:
+    if labels.ndim == 2:
+        return labels.astype(np.float32)
+    count = class_count(settings)
+    if count is None:
+        raise ConfigError("MixUp and CutMix need num_classes=, since the source does not name its classes.")
+    if labels.ndim != 1 or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= count:
+        raise ConfigError(f"MixUp and CutMix need labels from 0 to {count - 1}, and the batch has {labels!r:.200}.")
+    return (labels[:, None] == np.arange(count)).astype(np.float32)
+
+
+def _look(settings: Settings, stack: Stack) -> Look:
+    known = stack.form.scaling or not stack.form.floats
+    scale, shift = (stack.scale, stack.shift) if known else (None, None)
+    return Look(stack.layout, stack.form.bgr, scale, shift, classes_of(settings.source))

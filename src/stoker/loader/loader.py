@@ -1,0 +1,305 @@
+"""`stoker.Loader`: its arguments, and its place in the run."""
+
+import dataclasses
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from stoker.core.arguments import integer, one_of
+from stoker.core.batch import FieldSpec
+from stoker.core.errors import ConfigError, SampleError, StokerError, warn
+from stoker.core.sample import Source, checked_source
+from stoker.core.survey import fingerprint_of
+from stoker.device.cuda import checked_device
+from stoker.device.handoff import OUTPUTS, framework
+from stoker.loader import state
+from stoker.loader.cores import default_threads
+from stoker.loader.engine import Engine
+from stoker.loader.explain import explain
+from stoker.loader.faults import Faults
+from stoker.loader.finishing import as_tuple
+from stoker.loader.spec import spec_of
+from stoker.loader.stats import Record, Stats
+from stoker.loader.workshop import Settings
+from stoker.media.stack import LAYOUTS, STORAGE
+from stoker.ops._recipe import Recipe
+from stoker.order.samplers import Sampler, describe, sampler_for
+from stoker.order.schedule import LAST_BATCH, Cursor, Schedule, Step
+from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_size
+
+_MOST_THREADS = 1024
+
+
+class Loader:
+    """Turns a source into batches. A `for` loop is one epoch, and the next loop is the next, also after a `break`.
+
+    Args:
+        source: From `stoker.open`, or any `Source`, such as a list of `(path, label)` or a torch `Dataset`.
+        ops: A list of ops from `stoker.ops`, torchvision transforms and plain callables; or a `Compose`.
+        batch_size: For each rank.
+        shuffle: True, False, or a `Sampler`.
+        seed: With the epoch and the position, it decides every draw. All ranks need the same. 0 by default.
+        last_batch: "keep" a short last batch, "drop" it, or "pad" it to full size with filler.
+        endless: Run on across epochs, in full batches, for those who train by steps.
+        shard: `(rank, world)`, or "auto" to ask torch.distributed or the launcher's variables.
+        on_error: For a bad sample: "raise", "replace" it with another, or "mask" its row.
+        max_errors: How many different samples may be bad before it raises after all.
+        threads: By default this rank's share of the cores. With 0, batches are made in the calling thread.
+        prefetch: How many batches are made ahead. By default 2, or more if they are too small to share out.
+        executor: "processes" runs the source and the ops in a process for each thread.
+        layout: "NCHW" or "NHWC".
+        dtype: Of images. By default uint8, or float32 after `Normalize`; also float16 and bfloat16.
+        collate: Makes the batch from the list of its samples, which may then differ in size.
+        output: "numpy", "torch" or "jax".
+        device: "cuda" or "cuda:N", with torch output.
+        fields: Yield tuples of these in place of a `Batch`. "index" and "valid" may be named too.
+        repeat_batch: Yield the first batch at every step, to measure a model with no loading.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        ops: Any = (),
+        *,
+        batch_size: int = 1,
+        shuffle: bool | Sampler = False,
+        seed: int | None = None,
+        last_batch: str = "keep",
+        endless: bool = False,
+        shard: tuple[int, int] | str | None = None,
+        on_error: str = "raise",
+        max_errors: int = 100,
+        threads: int | None = None,
+        prefetch: int | None = None,
+        executor: str = "threads",
+        layout: str | None = None,
+        dtype: Any = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        output: str | None = None,
+        device: Any = None,
+        fields: Sequence[str] | None = None,
+        repeat_batch: bool = False,
+    ) -> None:
+        batch_size = integer("batch_size", batch_size, 1)
+        threads = default_threads() if threads is None else integer("threads", threads, 0, _MOST_THREADS)
+        device = checked_device(device)
+        self._settings = Settings(
+            source=checked_source(source),
+            recipe=Recipe(() if ops is None else ops),
+            on_error=one_of("on_error", on_error, ("raise", "replace", "mask")),
+            max_errors=integer("max_errors", max_errors, 0),
+            threads=threads,
+            prefetch=max(2, -(-2 * threads // batch_size)) if prefetch is None else integer("prefetch", prefetch, 0),
+            executor=one_of("executor", executor, ("threads", "processes")),
+            layout=one_of("layout", layout or "NCHW", LAYOUTS),
+            dtype=None if dtype is None else one_of("dtype", _dtype_name(dtype), STORAGE),
+            collate=collate,
+            output=one_of("output", output or ("torch" if device else "numpy"), OUTPUTS),
+            device=device,
+            fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
+        )
+        self._settings.check()
+        framework(self._settings.output)
+        if len(source) == 0:
+            raise ConfigError("The source has no samples.")
+        if shard is None and (world := launched_world_size()) > 1:
+            warn(
+                f'WORLD_SIZE is {world} and no shard is given, so every rank gets the same batches. Give shard="auto".'
+            )
+
+        self._finds_shard = isinstance(shard, str) and shard == "auto"
+        self._last_schedule = Schedule(
+            source,
+            sampler_for(shuffle),
+            0 if seed is None else integer("seed", seed),
+            Shard(0, 1) if shard is None or self._finds_shard else checked_shard(shard),
+            batch_size,
+            one_of("last_batch", last_batch, LAST_BATCH),
+            bool(endless),
+        )
+        self._repeats, self._repeated = bool(repeat_batch), None
+        self._reached = self._next = Cursor(0)  # what the state holds, and where the next loop starts
+        self._loop: object | None = None
+        self._loop_epoch: int | None = None
+        self._faults, self._record = Faults(on_error, max_errors), Record()
+        self._running: Engine | None = None
+        self._closed = False
+
+    def __iter__(self) -> Iterator[Any]:
+        # Nothing happens until the first batch is asked for, since frameworks make iterators that they never use.
+        schedule, cursor, engine = self._schedule, self._next, self._engine
+        self._loop = loop = object()
+        self._reached, self._next, self._loop_epoch = cursor, Cursor(cursor.epoch + 1), cursor.epoch
+        if cursor.position == 0 and schedule.ends_at(cursor):
+            warn(f"Epoch {cursor.epoch} has no batch: it is shorter than one batch for all ranks together.")
+        try:
+            while not schedule.ends_at(cursor):
+                step, held = self._take(schedule, cursor)
+                self._reached = cursor = step.end
+                if schedule.endless:
+                    self._next, self._loop_epoch = cursor, step.start.epoch
+                start = time.perf_counter()
+                yield held.pop()  # out of a list, so that this frame does not keep the batch alive
+                self._record.consuming += time.perf_counter() - start
+                if self._loop is not loop:
+                    raise StokerError(
+                        "This loop cannot go on: another has begun, a state was loaded, or the loader is closed."
+                    )
+            self._reached = self._next
+            engine.flush()
+        finally:
+            if self._loop is loop:
+                self._loop = self._loop_epoch = None
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch, which are the same on every rank."""
+        if self._schedule.endless:
+            raise TypeError("An endless loader has no length.")
+        return self._schedule.steps_in(self.epoch)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def epoch(self) -> int:
+        """That of the loop that is running, or else of the next."""
+        return self._next.epoch if self._loop_epoch is None else self._loop_epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next loop's epoch. A restored position in that epoch is kept."""
+        if integer("epoch", epoch, 0) != self._next.epoch:
+            self._next = Cursor(int(epoch))
+        self._reached, self._loop_epoch = self._next, None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON data that counts the batches delivered. It is the same on every rank."""
+        return state.dump(self._reached, self._last_schedule.seed, self._identity)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Makes the next loop go on from a state, with its seed. The source and the order must be the same."""
+        cursor, seed = state.restore(state_dict, self._identity)
+        self._last_schedule = self._last_schedule.replace(seed=seed)
+        self._reached = self._next = cursor
+        self._loop = self._loop_epoch = None
+
+    def peek(self) -> Any:
+        """The batch that comes next, made apart. Nothing moves, and nothing is counted."""
+        delivery = self._engine.take(self._schedule, self._upcoming().start, keep=True)
+        Faults(self._settings.on_error, self._settings.max_errors, quiet=True).admit(delivery.errors, delivery.finished)
+        return as_tuple(self._settings, delivery.batch)
+
+    @cached_property
+    def spec(self) -> dict[str, FieldSpec]:
+        """The name, shape, dtype and layout of each field of a full batch, found by making one sample."""
+        sample = self._engine.first_good(self._schedule, self._upcoming())
+        return spec_of(self._settings, sample, self._last_schedule.batch_size)
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The bad samples that this rank has replaced or masked, each once."""
+        return list(self._faults.seen.values())
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Where the time went, whether the loop waited, and what to change: a dict that prints as a report."""
+        report = self._record.report(self._settings, len(self._faults.seen))
+        if reset:
+            self._record = Record()
+        return report
+
+    def explain(self) -> str:
+        """What will run, and which ops could not be fused."""
+        return explain(self._settings, self._schedule, self.epoch)
+
+    def close(self) -> None:
+        """Stops the threads. Batches stay valid. Dropping the loader, or ending the program, does the same."""
+        self._closed, self._loop, self._repeated = True, None, None
+        if self._running:
+            self._finalizer.detach()
+            self._running.stop(patience=1.0)
+            self._running = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # What code written for DataLoader looks for. Lightning tells the epoch through `sampler.set_epoch`.
+
+    @property
+    def dataset(self) -> Source:
+        return self._settings.source
+
+    @property
+    def sampler(self) -> "_EpochSetter":
+        return _EpochSetter(self.set_epoch)
+
+    @property
+    def batch_size(self) -> int:
+        return self._last_schedule.batch_size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "_running": None,
+            "_finalizer": None,
+            "_loop": None,
+            "_loop_epoch": None,
+            "_repeated": None,
+        }
+
+    def _take(self, schedule: Schedule, cursor: Cursor) -> tuple[Step, list[Any]]:
+        if self._repeated is not None:
+            return schedule.step_at(cursor), [self._repeated]
+        delivery = self._engine.take(schedule, cursor, keep=self._repeats)
+        self._faults.admit(delivery.errors, delivery.finished)
+        self._record.add(delivery, self._settings.prefetch > 0)
+        batch = as_tuple(self._settings, delivery.batch)
+        if self._repeats:
+            self._repeated = batch
+        return delivery.step, [batch]
+
+    def _upcoming(self) -> Step:
+        step = self._schedule.upcoming(self._next if self._loop_epoch is None else self._reached)
+        if step is None:
+            raise ConfigError('There is no batch: the epoch is shorter than one, and last_batch is "drop".')
+        return step
+
+    @property
+    def _schedule(self) -> Schedule:
+        # Asked afresh, since a loader is often made before the process group is.
+        if self._finds_shard:
+            self._last_schedule = self._last_schedule.replace(shard=find_shard())
+        return self._last_schedule
+
+    @property
+    def _engine(self) -> Engine:
+        if self._closed:
+            raise StokerError("The loader is closed.")
+        if self._running is None or self._running.pid != os.getpid():  # a forked child has none of the threads
+            self._running = Engine(self._settings)
+            self._finalizer = weakref.finalize(self, self._running.stop)
+        return self._running
+
+    @cached_property
+    def _identity(self) -> state.Identity:
+        source, sampler = self._settings.source, self._last_schedule.sampler
+        return {"samples": len(source), "fingerprint": fingerprint_of(source), "order": describe(sampler)}
+
+
+@dataclasses.dataclass(frozen=True)
+class _EpochSetter:
+    set_epoch: Callable[[int], None]
+
+
+def _dtype_name(dtype: Any) -> str:
+    """From a string, or a type of NumPy's, torch's or JAX's."""
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype).removeprefix("torch.")

@@ -1,0 +1,85 @@
+"""From rows to planned canvases: fetches samples, opens their images and applies the ops."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from stoker.core.errors import BadImageError, SampleError
+from stoker.core.sample import Sample, Source, Stored, locator
+from stoker.media.canvas import Canvas
+from stoker.media.painter import PLAN, READ, Painter
+from stoker.ops._recipe import OpError, Recipe
+from stoker.order.schedule import Row
+
+
+class Executor(Protocol):
+    """Where samples are prepared. Several threads call it at once."""
+
+    def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]: ...
+    def stop(self) -> None: ...
+
+
+class Preparer:
+    """Prepares samples in the calling thread."""
+
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self._source: Any = source
+        self._locate, self._recipe = locator(source), recipe
+
+    def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
+        tally, start = painter.tally, time.perf_counter()
+        samples = [self._fetch(row.index) for row in rows]
+        tally.seconds[READ] += time.perf_counter() - start
+
+        start, charged = time.perf_counter(), sum(tally.seconds.values())
+        canvases = iter(
+            painter.open([sample["image"] for sample in samples if type(sample) is dict and "image" in sample])
+        )
+        results: list[Canvas | SampleError] = []
+        for row, sample in zip(rows, samples, strict=True):
+            if isinstance(sample, SampleError):
+                results.append(sample)
+                continue
+            image: Stored | None = sample.pop("image", None)
+            canvas = next(canvases) if image else _without_image(painter)
+            try:
+                if isinstance(canvas, BadImageError):
+                    raise canvas
+                canvas.fields = sample
+                self._recipe.plan(canvas, row.key, tally)
+                results.append(canvas)
+            except (BadImageError, OpError) as error:
+                cause = error.cause if isinstance(error, OpError) else error
+                results.append(SampleError(row.index, image.name if image else None, error.op, cause))
+        tally.seconds[PLAN] += time.perf_counter() - start - (sum(tally.seconds.values()) - charged)
+        return results
+
+    def stop(self) -> None:
+        """It holds nothing that needs stopping."""
+
+    def _fetch(self, index: int) -> Sample | SampleError:
+        try:
+            return self._locate(index)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return SampleError(index, _file_in(error) or self._listed_path(index), "read", error)
+
+    def _listed_path(self, index: int) -> str | None:
+        """torchvision's folder datasets decode inside `[index]`, and Pillow's errors seldom name the file."""
+        try:
+            path = self._source.samples[index][0]
+        except Exception:
+            return None
+        return path if isinstance(path, str) else None
+
+
+def _file_in(error: Exception) -> str | None:
+    name = getattr(error, "filename", None) if isinstance(error, OSError) else None
+    return None if name is None else str(name)
+
+
+def _without_image(painter: Painter) -> Canvas:
+    canvas = Canvas(None, 0, 0, 0)
+    canvas.painter = painter
+    return canvas

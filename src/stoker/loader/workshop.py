@@ -1,0 +1,63 @@
+"""What all the batches of one loader share: its settings, and the means of making samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stoker.core.errors import ConfigError
+from stoker.core.sample import Source
+from stoker.loader.buffers import BufferPool
+from stoker.loader.preparer import Executor
+from stoker.media.seek_cache import SeekCache
+from stoker.media.stack import Form
+from stoker.ops._recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: Source
+    recipe: Recipe
+    on_error: str
+    max_errors: int
+    threads: int
+    prefetch: int
+    executor: str
+    layout: str
+    dtype: str | None
+    collate: Callable[[list[Any]], Any] | None
+    output: str
+    device: str | None
+    fields: tuple[str, ...] | None
+
+    def check(self) -> None:
+        """Refuses settings that do not go together."""
+        if self.device and self.output != "torch":
+            raise ConfigError(f'device={self.device!r} needs output="torch".')
+        if self.dtype == "bfloat16" and self.output == "numpy":
+            raise ConfigError('NumPy has no bfloat16. Give output="torch" or "jax", or dtype="float16".')
+        if self.dtype == "uint8" and self.recipe.ends_in_floats:
+            raise ConfigError("dtype is uint8, and Normalize makes floats. Leave out one of the two.")
+        if self.collate is not None and not callable(self.collate):
+            raise ConfigError(f"collate must be a function of a list of samples, not {self.collate!r}.")
+        if self.collate and self.recipe.per_batch:
+            raise ConfigError("MixUp and CutMix work on a stacked batch, so they do not go with collate=.")
+
+    def final_dtype(self, form: Form) -> str:
+        if self.dtype == "uint8" and form.floats:
+            raise ConfigError("dtype is uint8, and the images are in floats by the end of the ops.")
+        return self.dtype or ("float32" if form.floats else "uint8")
+
+    def working_dtype(self, form: Form) -> str:
+        """What the workers store. It differs from the final type where ops or a device's work are still to come."""
+        final = self.final_dtype(form)
+        if self.device and not self.collate:
+            return "uint8" if form.scaling or not form.floats else "float32"
+        return "float32" if self.recipe.per_batch else final
+
+
+@dataclass(frozen=True)
+class Workshop:
+    settings: Settings
+    executor: Executor
+    cache: SeekCache | None
+    pool: BufferPool

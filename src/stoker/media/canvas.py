@@ -1,0 +1,126 @@
+"""One sample's image on its way through the ops: where its pixels are, and the plan for them."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._native import File
+from stoker.core.batch import Trail
+from stoker.core.errors import ConfigError
+from stoker.core.plan import Fill, Plan
+from stoker.core.sample import Sample
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Turns pixels into floats: pixel * scale + shift, in float32, with a value for each channel in RGB order."""
+
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
+
+class Patch(NamedTuple):
+    """A rectangle to overwrite once the image is in its batch. `values` is HWC, and broadcasts."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    values: NDArray[Any]
+
+
+class Painting(Protocol):
+    def pixels(self, canvas: "Canvas") -> NDArray[Any]: ...
+
+
+class Canvas(Plan):
+    """Ops plan on it, and no pixel is touched until one of them asks for `pixels()` or the batch is filled.
+
+    Channels are in RGB order throughout. With `bgr` they are reversed wherever they meet the user.
+    """
+
+    __slots__ = (
+        "bgr",
+        "fields",
+        "gray",
+        "name",
+        "orientation",
+        "painter",
+        "patches",
+        "scaling",
+        "source",
+        "trail",
+        "views",
+    )
+
+    def __init__(self, source: File | NDArray[Any] | None, width: int, height: int, channels: int) -> None:
+        Plan.__init__(self, width, height, channels)
+        self.source = source  # None for a sample with no image
+        self.orientation = 1
+        self.gray = self.bgr = False
+        self.scaling: Scaling | None = None
+        self.patches: tuple[Patch, ...] = ()
+        self.views: list[Canvas] | None = None  # once set, they stand in for this canvas
+        self.trail: Trail = (height, width), []  # up to `source`
+        self.name: str | None = None
+        self.fields: Sample  # the sample's other fields
+        self.painter: Painting | None
+
+    def pixels(self) -> NDArray[Any]:
+        """Carries out the plan so far, into a new HWC array."""
+        assert self.painter is not None
+        return self.painter.pixels(self)
+
+    def restart(self, pixels: NDArray[Any]) -> None:
+        """Goes on from `pixels`. If they have the planned size, they are taken to have the planned geometry."""
+        height, width, channels = pixels.shape
+        self.trail = self.full_trail() if (width, height) == (self.width, self.height) else None
+        account = self.account
+        Plan.__init__(self, width, height, channels)
+        self.account, self.floats = account, pixels.dtype != np.uint8
+        self.source, self.orientation, self.gray, self.scaling, self.patches = pixels, 1, False, None, ()
+
+    def fork(self) -> "Canvas":
+        """A view that shares the source, and so its decoding."""
+        steps = self.close()
+        view = copy.copy(self)
+        view.steps, view.views = list(steps), None
+        return view
+
+    def scale(self, scaling: Scaling) -> None:
+        if self.scaling or self.patches:
+            self.restart(self.pixels())
+        self.scaling, self.floats = scaling, True
+
+    def patch(self, patch: Patch) -> None:
+        self.close()
+        self.patches += (patch,)
+
+    def full_trail(self) -> Trail:
+        return self.trail and (self.trail[0], self.trail[1] + self.close())
+
+    def per_channel(self, name: str, values: tuple[T, ...]) -> tuple[T, ...]:
+        """The user's values, one for all or one each in the output's order, as one each in RGB order."""
+        if len(values) == 1:
+            return values * self.channels
+        if len(values) != self.channels:
+            raise ConfigError(f"{name} has {len(values)} values, and the image has {self.channels} channels")
+        return values[::-1] if self.reverses else values
+
+    def fill(self, values: tuple[int, ...]) -> Fill:
+        a, b, c, d = (self.per_channel("fill", values) * 4)[:4]
+        return a, b, c, d
+
+    @property
+    def reverses(self) -> bool:
+        return self.bgr and self.channels == 3
+
+    def _begin_step(self) -> None:
+        if self.patches:
+            self.restart(self.pixels())
+        self.close()

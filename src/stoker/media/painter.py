@@ -1,0 +1,199 @@
+"""Opens images as canvases, and paints planned canvases into stacks, many to a native call."""
+
+import errno
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _native
+from stoker._native import File
+from stoker.core.errors import BadImageError
+from stoker.core.plan import shown_slice
+from stoker.core.sample import Stored
+from stoker.media import pillow
+from stoker.media.arrays import as_pixels
+from stoker.media.canvas import Canvas
+from stoker.media.seek_cache import SeekCache
+from stoker.media.stack import Stack, form_of, holds_floats, narrow
+
+# Accounts of time. The native core knows the first two; ops have theirs from FIRST_OP on.
+DECODE, STORE, READ, PLAN, COLLATE, FIRST_OP = range(6)
+
+# A canvas, or one of its views, and the row that it goes into.
+Place = tuple[Canvas, Stack, int]
+
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
+_READ_FAULTS = {
+    errno.EFBIG: f"it is above the limit of {_native.MAX_FILE_SIZE >> 30} GiB",
+    errno.ESPIPE: "it is not a regular file",
+}
+
+
+@dataclass
+class Tally:
+    """What some work cost."""
+
+    seconds: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    cache_hits: int = 0
+    cache_misses: int = 0
+    by_pillow: int = 0
+
+    def add(self, other: "Tally") -> None:
+        for account, seconds in other.seconds.items():
+            self.seconds[account] += seconds
+        self.cache_hits += other.cache_hits
+        self.cache_misses += other.cache_misses
+        self.by_pillow += other.by_pillow
+
+
+class Painter:
+    """For one thread at a time. A bad image gives a `BadImageError` in its place and does not hold up the rest."""
+
+    def __init__(self, cache: SeekCache | None) -> None:
+        self._cache = cache
+        self.tally = Tally()
+
+    def open(self, images: Sequence[Stored]) -> list[Canvas | BadImageError]:
+        """Reads files and headers. Only what needs Pillow is decoded yet."""
+        start = time.perf_counter()
+        contents = [image.content for image in images]
+        contents = [bytes(c) if isinstance(c, bytearray | memoryview) else c for c in contents]
+        files = iter(_native.open_files([c for c in contents if isinstance(c, str | bytes)]))
+        self.tally.seconds[READ] += time.perf_counter() - start
+        canvases: list[Canvas | BadImageError] = []
+        for image, content in zip(images, contents, strict=True):
+            try:
+                canvas = self._open_file(next(files), image) if isinstance(content, str | bytes) else _open_array(image)
+            except BadImageError as error:
+                canvases.append(error)
+                continue
+            canvas.name, canvas.painter = image.name, self
+            if image.color != "rgb":
+                _set_color(canvas, image.color)
+            canvases.append(canvas)
+        return canvases
+
+    def paint(self, samples: Sequence[Sequence[Place]]) -> dict[int, BadImageError]:
+        """Takes each sample's places, and returns the faults by the sample's number."""
+        jobs: list[tuple[Any, ...]] = []
+        owners: list[int] = []
+        for number, places in enumerate(samples):
+            source = outputs = None
+            for canvas, stack, row in places:
+                if stack.target is None:
+                    self._paint_floats(canvas, stack, row)
+                    continue
+                if outputs is None or canvas.source is not source:
+                    source, outputs = canvas.source, list[Any]()
+                    jobs.append((source, canvas.orientation, canvas.gray, self._entry(source), outputs))
+                    owners.append(number)
+                outputs.append((canvas.close(), stack.target, row))
+
+        faults = {}
+        for irregular in self._render(jobs):
+            file, orientation, gray, _, outputs = jobs[irregular]
+            try:
+                self._render([(self._by_pillow(file, orientation != 1), 1, gray, None, outputs)])
+            except BadImageError as error:
+                faults[owners[irregular]] = error
+        for places in samples:
+            for canvas, stack, row in places:
+                if canvas.patches:
+                    stack.patch(row, canvas.patches)
+        return faults
+
+    def pixels(self, canvas: Canvas) -> NDArray[Any]:
+        stack = Stack(1, form_of(canvas)._replace(bgr=False), "NHWC", "float32" if canvas.floats else "uint8")
+        if faults := self.paint([[(canvas, stack, 0)]]):
+            raise faults[0]
+        return stack.image(0)
+
+    def flatten(self, views: Sequence[Canvas]) -> None:
+        """Carries out the steps of one sample's views, and leaves their scaling and patches planned."""
+        pending = [(view.scaling, view.patches, view.floats) for view in views]
+        for view in views:
+            view.scaling, view.patches, view.floats = None, (), False
+        places = [(view, Stack(1, form_of(view)._replace(bgr=False), "NCHW", "uint8"), 0) for view in views]
+        if faults := self.paint([places]):
+            raise faults[0]
+        for (view, stack, _), later in zip(places, pending, strict=True):
+            view.restart(stack.image(0))
+            view.scaling, view.patches, view.floats = later
+
+    def _open_file(self, file: File, image: Stored) -> Canvas:
+        if size := file.size:
+            orientation = pillow.orientation_of(file.content()) if image.orient and file.may_be_turned else 1
+            canvas = Canvas(file, *(size[::-1] if orientation >= 5 else size), 3)
+            canvas.orientation = orientation
+            return canvas
+        if file.error in _EXHAUSTED:
+            raise OSError(file.error, os.strerror(file.error), image.name)
+        if file.error:
+            raise BadImageError(
+                f"the file cannot be read: {_READ_FAULTS.get(file.error) or os.strerror(file.error)}", "read"
+            )
+        pixels = self._by_pillow(file, image.orient)
+        return Canvas(pixels, pixels.shape[1], pixels.shape[0], 3)
+
+    def _by_pillow(self, file: File, orient: bool) -> NDArray[np.uint8]:
+        start = time.perf_counter()
+        try:
+            return pillow.decode(file.content(), orient)
+        finally:
+            self.tally.seconds[DECODE] += time.perf_counter() - start
+            self.tally.by_pillow += 1
+
+    def _entry(self, source: object) -> object:
+        if type(source) is not File or not (key := source.key):
+            return None
+        self.tally.cache_misses += 1  # until the decoder has found the entry good
+        return self._cache.find(key) if self._cache else None
+
+    def _render(self, jobs: list[tuple[Any, ...]]) -> list[int]:
+        if not jobs:
+            return []
+        cache, tally = self._cache, self.tally
+        irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries)
+        if cache:
+            cache.add(entries)
+        tally.cache_hits += hits
+        tally.cache_misses -= hits
+        for account, spent in enumerate(seconds):
+            tally.seconds[account] += spent
+        return irregular
+
+    def _paint_floats(self, canvas: Canvas, stack: Stack, row: int) -> None:
+        start = time.perf_counter()
+        pixels = canvas.source
+        assert isinstance(pixels, np.ndarray)
+        for _, _, x, y, *_ in canvas.close():
+            pixels = pixels[shown_slice(y), shown_slice(x)]
+        if canvas.scaling:
+            pixels = pixels * np.array(canvas.scaling.scale, np.float32) + np.array(canvas.scaling.shift, np.float32)
+        stack.image(row)[...] = narrow(pixels, stack.dtype)
+        self.tally.seconds[STORE] += time.perf_counter() - start
+
+
+def _open_array(image: Stored) -> Canvas:
+    pixels = as_pixels(image.content)
+    if pixels is None:
+        shape = getattr(image.content, "shape", None)
+        what = type(image.content).__name__ + (f" of shape {tuple(shape)}" if shape is not None else "")
+        raise BadImageError(
+            f"the image is a {what}, not a path, bytes, a PIL image, an HWC array or a CHW tensor", "read"
+        )
+    canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], pixels.shape[2])
+    canvas.floats = pixels.dtype != np.uint8
+    return canvas
+
+
+def _set_color(canvas: Canvas, color: str) -> None:
+    canvas.bgr = color == "bgr"
+    if color == "gray" and canvas.channels == 3 and not holds_floats(canvas):
+        canvas.gray, canvas.channels = True, 1

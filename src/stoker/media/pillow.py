@@ -1,0 +1,83 @@
+"""Decodes whatever our own decoder does not take. Pillow's verdict on a file is final."""
+
+import io
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from stoker._native import MAX_PIXELS
+from stoker.core.errors import BadImageError
+
+_PROGRAMS = ("EPS", "WMF")  # Pillow would hand these to an interpreter
+
+
+def decode(content: bytes, orient: bool) -> NDArray[np.uint8]:
+    """RGB pixels of the first frame."""
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            if image.format in _PROGRAMS:
+                raise BadImageError(f"it is an {image.format} drawing, not a picture made of pixels")
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            if orient and (tag := _orientation(image)) != 1:
+                return to_rgb(_upright(image, tag), image.format)
+            return to_rgb(image, image.format)
+    except (BadImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))
+        raise BadImageError(f"the image is above the limit of {limit:,} pixels") from None
+    except UnidentifiedImageError:
+        raise BadImageError(_what_it_is(content)) from None
+    except Exception as error:  # Pillow's plugins raise nearly every kind
+        raise BadImageError(f"the image cannot be decoded: {error or type(error).__name__}") from error
+
+
+def orientation_of(content: bytes) -> int:
+    """The orientation that `ImageOps.exif_transpose` would apply, from 1 to 8."""
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            return _orientation(image)
+    except (OSError, Image.DecompressionBombError):
+        return 1  # whether the file is bad is for decoding to say
+
+
+def to_rgb(image: Image.Image, file_format: str | None = None) -> NDArray[np.uint8]:
+    if image.mode.startswith("I;16") or (image.mode == "I" and file_format == "PPM"):
+        # Pillow would clip 16-bit grey to white. The upper byte is what it takes of 16-bit colour.
+        return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.copy()
+        del image.info["transparency"]  # it makes no difference to RGB, except for a warning
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        tag = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # a sound picture with unreadable EXIF stays as it is
+        return 1
+    return int(tag) if tag in range(2, 9) else 1
+
+
+def _upright(image: Image.Image, tag: int) -> Image.Image:
+    # exif_transpose writes the metadata again, which fails on some; so it gets a copy with the orientation alone.
+    bare = image.copy()
+    bare.info = {}
+    bare.getexif()[ExifTags.Base.Orientation] = tag
+    return ImageOps.exif_transpose(bare)
+
+
+def _what_it_is(content: bytes) -> str:
+    if not content:
+        return "the file is empty"
+    if re.match(rb"\s*<(!doctype|html|head|body|\?xml)", content[:200], re.IGNORECASE):
+        return "it is a web page or XML, not an image"
+    if content.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not an image. Run `git lfs pull`"
+    if content.startswith(b"\xff\xd8"):
+        return "it is a JPEG whose header is damaged, or of a kind that Pillow cannot read"
+    return f"it is not an image that Pillow can read; it starts with {content[:12]!r}"

@@ -1,0 +1,213 @@
+"""Keeps JPEG checkpoints on disk, for other ranks and later runs.
+
+Each process appends to segments of its own and only reads the others', so no lock is needed, on NFS either. A segment
+is NAME.data, the entries end to end, and NAME.keys, with 16 bytes for each: the hash of the JPEG, and the entry's
+size and offset. Nothing here is trusted. The decoder uses an entry only if its seal fits the very bytes being
+decoded, so whatever happens to these files costs time alone.
+"""
+
+import contextlib
+import os
+import struct
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from stoker._native import KeyTable
+from stoker.core.caches import IDLE_SECONDS, CacheFolder, cache_folder
+
+# A place is one integer: the segment's number in this process, then the size, then the offset.
+_OFFSET_BITS, _SIZE_BITS, _NUMBER_BITS = 26, 22, 16
+_RECORD = struct.Struct("<QQ")
+_SEGMENT_SIZE = 1 << _OFFSET_BITS
+_MOST_OPEN_FILES = 64
+_FLUSH_BYTES, _FLUSH_SECONDS = 256_000, 1.0
+_REFRESH_SECONDS, _RETRY_SECONDS = 0.25, 60.0
+
+Entry = bytes | tuple[int, int, int, object]  # itself, or a descriptor, offset and size, and what keeps that open
+
+_caches: "weakref.WeakValueDictionary[CacheFolder, SeekCache]" = weakref.WeakValueDictionary()
+
+
+def seek_cache() -> "SeekCache | None":
+    """The cache that the environment names, shared by this process's loaders; None if caches are off."""
+    folder = cache_folder()
+    if folder is None:
+        return None
+    cache = _caches.setdefault(folder, SeekCache(folder))
+    cache.look_again()
+    return cache
+
+
+class SeekCache:
+    """Safe for threads. Upkeep is done by whichever comes first, and the others do not wait for it."""
+
+    def __init__(self, folder: CacheFolder) -> None:
+        self._folder, self._path = folder, folder.path / "seek"
+        self._places = KeyTable()
+        self._segments: dict[int, _Segment] = {}
+        self._numbered = 0
+        self._open: dict[int, _OpenFile] = {}
+        self._start_afresh()
+
+    def find(self, key: int) -> Entry | None:
+        if time.monotonic() >= self._refresh_at and self._upkeep.acquire(blocking=False):
+            try:
+                self._refresh()
+            finally:
+                self._upkeep.release()
+        if pending := self._pending.get(key):
+            return pending[0]
+        place = self._places.get(key)
+        number = place >> _OFFSET_BITS + _SIZE_BITS
+        file = place and (self._open.get(number) or self._open_segment(number))
+        if not file:
+            # Another rank may have it by now.
+            self._refresh_at = min(self._refresh_at, self._earliest_refresh)
+            return None
+        return file.descriptor, place % _SEGMENT_SIZE, place >> _OFFSET_BITS & (1 << _SIZE_BITS) - 1, file
+
+    @property
+    def wants_entries(self) -> bool:
+        return time.monotonic() >= self._write_at and self._pending_bytes < 16 * _FLUSH_BYTES
+
+    def add(self, entries: Iterable[tuple[int, bytes]]) -> None:
+        for key, entry in entries:
+            self._pending[key] = entry, self._places.get(key)
+            self._pending_bytes += len(entry)
+        if self._pending_bytes >= _FLUSH_BYTES or time.monotonic() >= self._flush_at:
+            self.flush(patience=0)
+
+    def flush(self, patience: float = 1.0) -> None:
+        """Writes the new entries out, unless another thread is busy with that for `patience` seconds."""
+        if not self._pending or not self._upkeep.acquire(timeout=patience):
+            return
+        pending = dict(self._pending)
+        try:
+            self._refresh()
+            # A key whose place has changed since was written by another process in the meantime.
+            self._write({key: entry for key, (entry, place) in pending.items() if self._places.get(key) == place})
+        except OSError:
+            self._own, self._write_at = None, time.monotonic() + _RETRY_SECONDS
+        finally:
+            for key in pending:
+                self._pending.pop(key, None)
+            self._pending_bytes, self._flush_at = 0, time.monotonic() + _FLUSH_SECONDS
+            self._upkeep.release()
+
+    def look_again(self) -> None:
+        """Drops what it assumed of the folder, which may have been cleared, mended or filled."""
+        self._refresh_at = self._write_at = 0.0
+        self._open.clear()
+
+    def _start_afresh(self) -> None:
+        self._upkeep = threading.Lock()
+        self._own: _Segment | None = None
+        self._pending: dict[int, tuple[bytes, int]] = {}  # each entry, and its key's place when it was made
+        self._pending_bytes = 0
+        self._flush_at = time.monotonic() + _FLUSH_SECONDS
+        self._refresh_at = self._earliest_refresh = self._write_at = 0.0
+
+    def _refresh(self) -> None:
+        """Reads the keys that others have written, and marks the segments in use as such."""
+        start = time.monotonic()
+        sizes = {file.path.stem: file.size for file in self._folder.files("seek") if file.path.suffix == ".keys"}
+        for number, segment in list(self._segments.items()):
+            if segment.name not in sizes:
+                del self._segments[number]
+                self._open.pop(number, None)
+        known = {segment.name: segment for segment in self._segments.values()}
+        for name in sorted(sizes):  # by age, so that the entry that replaced a damaged one wins
+            segment = known.get(name) or self._new_segment(name)
+            with contextlib.suppress(OSError):
+                self._read_keys(segment, sizes[name])
+                if segment.in_use and start >= segment.touch_at:
+                    segment.touch_at = start + IDLE_SECONDS / 4
+                    os.utime(self._path / f"{name}.keys")
+        now = time.monotonic()
+        self._earliest_refresh = now + max(_REFRESH_SECONDS, min(50 * (now - start), 5.0))
+        self._refresh_at = now + IDLE_SECONDS / 4
+
+    def _read_keys(self, segment: "_Segment", size: int) -> None:
+        size = min(size, _SEGMENT_SIZE)
+        if size - segment.keys_read >= _RECORD.size and segment.number < 1 << _NUMBER_BITS:
+            with open(self._path / f"{segment.name}.keys", "rb") as file:
+                file.seek(segment.keys_read)
+                records = file.read(size - segment.keys_read)
+            self._places.update(records, segment.number << _OFFSET_BITS + _SIZE_BITS)
+            segment.keys_read += len(records) - len(records) % _RECORD.size
+
+    def _new_segment(self, name: str) -> "_Segment":
+        self._numbered += 1
+        segment = self._segments[self._numbered] = _Segment(self._numbered, name)
+        return segment
+
+    def _open_segment(self, number: int) -> "_OpenFile | None":
+        if (segment := self._segments.get(number)) is None:
+            return None
+        if not segment.in_use:
+            segment.in_use = True
+            self._refresh_at = min(self._refresh_at, self._earliest_refresh)
+        try:
+            file = _OpenFile(os.open(self._path / f"{segment.name}.data", os.O_RDONLY | os.O_NONBLOCK))
+        except OSError:
+            return None
+        if len(self._open) < _MOST_OPEN_FILES:
+            self._open[number] = file
+        return file
+
+    def _write(self, entries: dict[int, bytes]) -> None:
+        wanted = sum(len(entry) + _RECORD.size for entry in entries.values())
+        if not wanted:
+            return
+        # When the cap is reached, what this run uses stays: evicting it in turn would miss on every image.
+        room = self._folder.make_room(wanted, keep={s.name for s in self._segments.values() if s.in_use})
+        if room < wanted:
+            self._write_at = time.monotonic() + _RETRY_SECONDS
+        segment = self._own
+        if segment is None or segment.number not in self._segments or segment.written + room > _SEGMENT_SIZE:
+            segment = self._own = self._new_segment(f"{time.time_ns():016x}{os.urandom(8).hex()}")
+            segment.in_use = True
+        data, keys = bytearray(), bytearray()
+        for key, entry in entries.items():
+            if len(data) + len(keys) + len(entry) + _RECORD.size <= room:
+                keys += _RECORD.pack(key, len(entry) << _OFFSET_BITS | segment.written + len(data))
+                data += entry
+        if not data:
+            return
+        self._path.mkdir(parents=True, exist_ok=True)
+        # The keys go last, so that no reader looks for an entry that is not there yet.
+        for suffix, offset, content in ((".data", segment.written, data), (".keys", segment.keys_read, keys)):
+            with open(os.open(self._path / (segment.name + suffix), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.seek(offset)
+                file.write(content)
+        segment.written += len(data)
+        self._read_keys(segment, segment.keys_read + len(keys))
+
+
+@dataclass
+class _Segment:
+    number: int
+    name: str
+    keys_read: int = 0
+    written: int = 0
+    in_use: bool = False
+    touch_at: float = 0.0
+
+
+class _OpenFile:
+    """Closes when the last job that reads from it is done."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+
+def _after_fork() -> None:
+    for cache in list(_caches.values()):
+        cache._start_afresh()  # the parent keeps its segment and its unwritten entries
+
+
+os.register_at_fork(after_in_child=_after_fork)

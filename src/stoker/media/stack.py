@@ -1,0 +1,81 @@
+"""An array of images of one form, which canvases are painted into."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._native import Target
+from stoker.media.canvas import Canvas, Patch, Scaling
+
+# In the order of the native core's codes. NumPy has no bfloat16, so its bits are held as uint16.
+STORAGE = {"uint8": np.uint8, "float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
+LAYOUTS = ("NCHW", "NHWC")
+
+Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
+
+
+class Form(NamedTuple):
+    """What images must have in common to share an array."""
+
+    width: int
+    height: int
+    channels: int
+    floats: bool
+    scaling: Scaling | None  # of 8-bit pixels, left to the store
+    bgr: bool
+
+
+def form_of(canvas: Canvas) -> Form:
+    scaling = None if holds_floats(canvas) else canvas.scaling
+    return Form(canvas.width, canvas.height, canvas.channels, canvas.floats, scaling, canvas.reverses)
+
+
+def holds_floats(canvas: Canvas) -> bool:
+    """Whether its source is in floats already, so that the native kernels cannot take it."""
+    return canvas.floats and isinstance(canvas.source, np.ndarray) and canvas.source.dtype != np.uint8
+
+
+class Stack:
+    """With `dtype` uint8 and a form that has a scaling, scaling and patches are left to the consumer."""
+
+    def __init__(self, count: int, form: Form, layout: str, dtype: str, allocate: Allocate = np.empty) -> None:
+        width, height, channels = form[:3]
+        self.form, self.layout, self.dtype = form, layout, dtype
+        shape = (count, channels, height, width) if layout == "NCHW" else (count, height, width, channels)
+        self.array = allocate(shape, STORAGE[dtype])
+        self.defers = dtype == "uint8" and form.floats
+        self.deferred: dict[int, tuple[Patch, ...]] = {}
+
+        scaling, order = form.scaling or Scaling((1.0,) * channels, (0.0,) * channels), -1 if form.bgr else 1
+        self.scale, self.shift = scaling.scale[::order], scaling.shift[::order]
+        self.target = None
+        if form.scaling or not form.floats:
+            code = list(STORAGE).index(dtype)
+            self.target = Target(self.array, layout == "NHWC", code, form.bgr, self.scale, self.shift)
+
+    def image(self, row: int) -> NDArray[Any]:
+        """An HWC view in RGB order."""
+        image: NDArray[Any] = self.array[row].transpose(1, 2, 0) if self.layout == "NCHW" else self.array[row]
+        return image[..., ::-1] if self.form.bgr else image
+
+    def patch(self, row: int, patches: tuple[Patch, ...]) -> None:
+        if self.defers:
+            self.deferred[row] = patches
+            return
+        for left, top, width, height, values in patches:
+            self.image(row)[top : top + height, left : left + width] = narrow(values, self.dtype)
+
+    def clear(self, row: int) -> None:
+        """Makes an image zero in the end, also where the consumer is still to scale it."""
+        self.array[row] = 0
+        self.patch(row, (Patch(0, 0, self.form.width, self.form.height, np.zeros((1, 1, 1), np.float32)),))
+
+
+def narrow(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """As a stack holds values of `dtype`, rounded to the nearest."""
+    if dtype != "bfloat16":
+        return values.astype(dtype, copy=False)
+    bits = values.astype(np.float32, copy=False).view(np.uint32)
+    return np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)

@@ -1,0 +1,78 @@
+"""Ops that hold other ops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stoker.core.arguments import number, numbers_of
+from stoker.core.draws import Draws
+from stoker.core.errors import ConfigError
+from stoker.ops._arguments import settle
+
+
+@dataclass(frozen=True)
+class RandomApply:
+    """Applies all of `transforms` with probability `p`, and otherwise none."""
+
+    transforms: Sequence[Any]
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        settle(self, transforms=_several("transforms", self.transforms), p=number("p", self.p, 0, 1))
+
+    def _branches(self) -> Sequence[Any]:
+        return [self.transforms]
+
+    def _choose(self, draws: Draws) -> int | None:
+        return 0 if draws.random() < self.p else None
+
+
+@dataclass(frozen=True)
+class RandomChoice:
+    """Applies one of `transforms`, each an op or a list of ops, with equal chances or with the weights `p`."""
+
+    transforms: Sequence[Any]
+    p: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        settle(self, transforms=_several("transforms", self.transforms))
+        if self.p is not None:
+            weights = numbers_of("p", self.p, 0)
+            if len(weights) != len(self.transforms) or not sum(weights):
+                raise ConfigError(f"p needs a weight for each of {len(self.transforms)} transforms, not {self.p!r}.")
+            settle(self, p=weights)
+
+    def _branches(self) -> Sequence[Any]:
+        return self.transforms
+
+    def _choose(self, draws: Draws) -> int:
+        weights = self.p or (1,) * len(self.transforms)
+        left = draws.random() * sum(weights)
+        for choice, weight in enumerate(weights):
+            left -= weight
+            if left < 0:
+                return choice
+        return weights.index(max(weights))  # reached by rounding alone
+
+
+@dataclass(frozen=True)
+class Views:
+    """Makes several images from one decode, one for each of `recipes`, with draws of its own.
+
+    `batch["image"]` is then a list with an array for each view. Later ops apply to every view.
+    """
+
+    recipes: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        settle(self, recipes=_several("recipes", self.recipes))
+
+    def _branches(self) -> Sequence[Any]:
+        return self.recipes
+
+
+def _several(name: str, value: Any) -> tuple[Any, ...]:
+    items = tuple(value) if hasattr(value, "__iter__") else ()
+    if not items:
+        raise ConfigError(f"{name} must be a list with something in it, not {value!r}.")
+    return items

@@ -1,0 +1,68 @@
+"""Ops that mix each row of a batch with the row before it.
+
+They work in place, and use only what NumPy arrays and torch tensors share, so that they also run on a device.
+"""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from stoker.core.arguments import integer, number
+from stoker.core.draws import Draws, beta
+from stoker.ops._arguments import settle
+
+
+@dataclass(frozen=True)
+class Mix:
+    """What MixUp and CutMix have in common. `num_classes` is by default the number of the source's classes."""
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    num_classes: int | None = None
+
+    def __post_init__(self) -> None:
+        settle(self, alpha=number("alpha", self.alpha, 1e-6))
+        if self.num_classes is not None:
+            integer("num_classes", self.num_classes, 1)
+
+    def _mix(self, images: Any, draws: Draws) -> float:
+        """Changes NCHW images, and returns the share of each that is still its own."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MixUp(Mix):
+    """Blends images and labels by one share from Beta(alpha, alpha). Labels become float32 (N, num_classes)."""
+
+    def _mix(self, images: Any, draws: Draws) -> float:
+        share = beta(draws, self.alpha)
+        blend(images, share)
+        return share
+
+
+@dataclass(frozen=True)
+class CutMix(Mix):
+    """Pastes one box from the other image, and blends labels by its area. Labels become float32 (N, num_classes)."""
+
+    def _mix(self, images: Any, draws: Draws) -> float:
+        height, width = images.shape[2:]
+        half = math.sqrt(1 - beta(draws, self.alpha)) / 2
+        x, y, across, down = draws.below(width), draws.below(height), int(half * width), int(half * height)
+        box = images[:, :, max(y - down, 0) : y + down, max(x - across, 0) : x + across]
+        box[...] = box[list(range(-1, len(box) - 1))]
+        return float(1 - box.shape[2] * box.shape[3] / (width * height))
+
+
+def blend(rows: Any, share: float) -> None:
+    """row * share + the row before * (1 - share), where the last row comes before the first."""
+    if hasattr(rows, "roll"):
+        before = rows.roll(1, 0).mul_(1 - share)
+        rows.mul_(share).add_(before)
+        return
+    # A row at a time, so that it stays in the cache, and a batch needs no second copy.
+    before = rows[-1] * (1 - share)
+    for row in rows:
+        own = row * (1 - share)
+        row *= share
+        row += before
+        before = own

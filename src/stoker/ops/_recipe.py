@@ -1,0 +1,211 @@
+"""A list of ops made ready to run: each with its key, torchvision's translated, and those on whole batches set apart."""
+
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stoker.core.draws import Draws, combine, key_of
+from stoker.core.errors import BadImageError, ConfigError
+from stoker.media.canvas import Canvas
+from stoker.media.painter import FIRST_OP, Tally
+from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from stoker.ops._mixing import Mix
+from stoker.ops._torchvision import AS_IT_IS, TO_FLOATS, flatten, gives_tensor, kind_of, translate
+from stoker.ops._user import Call, Map
+from stoker.ops._values import Normalize, RandomErasing
+
+_CONTAINERS = (RandomApply, RandomChoice, Views)
+_FLIPS = (RandomHorizontalFlip, RandomVerticalFlip)
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Any
+    name: str
+    key: int  # from its kind, and its count among ops of that kind
+    account: int
+    branches: tuple[tuple["Node", ...], ...] = ()
+    original: Call | None = None  # the torchvision transform, for an image that turns out to be in floats
+    why_unfused: str | None = None
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for branch in self.branches:
+            for node in branch:
+                yield from node.walk()
+
+
+class OpError(Exception):
+    """An op failed on one sample."""
+
+    def __init__(self, op: str, cause: Exception) -> None:
+        self.op, self.cause = op, cause
+
+
+class Recipe:
+    def __init__(self, ops: Any) -> None:
+        self.ops = ops
+        nodes = _Builder().build(ops)
+        self.nodes = [inner for node in nodes for inner in node.walk()]
+        first_mix = next((i for i, node in enumerate(nodes) if _mixes(node)), len(nodes))
+        self.per_sample, self.per_batch = nodes[:first_mix], nodes[first_mix:]
+        for node in (inner for node in self.per_batch for inner in node.walk()):
+            if not isinstance(node.op, Mix | RandomApply | RandomChoice):
+                raise ConfigError(
+                    f"MixUp and CutMix work on whole batches, so they come last. Put {node.name} before them."
+                )
+        self.ends_in_floats = _check_order(self.per_sample)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.ops,)
+
+    def plan(self, canvas: Canvas, key: int, tally: Tally) -> None:
+        """Applies the ops on single samples, with the draws of the sample `key`. Raises `OpError`."""
+        _run(self.per_sample, canvas, key, tally)
+
+    def mixes(self, key: int, nodes: Sequence[Node] | None = None) -> Iterator[tuple[Node, Draws]]:
+        """The ops that the batch `key` gets."""
+        for node in self.per_batch if nodes is None else nodes:
+            draws = Draws(key, node.key)
+            if not node.branches:
+                yield node, draws
+            elif (choice := node.op._choose(draws)) is not None:
+                yield from self.mixes(key, node.branches[choice])
+
+
+def _run(nodes: tuple[Node, ...], canvas: Canvas, key: int, tally: Tally) -> None:
+    for done, node in enumerate(nodes, 1):
+        op, draws = node.op, Draws(key, node.key)
+        canvas.account = node.account
+        try:
+            if node.original and (canvas.source is None or (canvas.floats and not _takes_floats(op))):
+                _call(node.original, canvas, draws, tally)
+            elif node.why_unfused:
+                _call(op, canvas, draws, tally)
+            elif node.branches:
+                _branch(node, canvas, key, tally)
+            elif canvas.source is None:
+                raise ConfigError('it needs an image, and the field "image" is missing or is no single image')
+            else:
+                op._plan(canvas, draws)
+        except (OpError, BadImageError, MemoryError):
+            raise
+        except ConfigError as error:
+            raise error if node.branches else ConfigError(f"{node.name}: {error}.") from None
+        except Exception as error:
+            raise OpError(node.name, error) from None
+        if canvas.views is not None:
+            for number, view in enumerate(canvas.views):
+                _run(nodes[done:], view, combine(key, number), tally)
+            canvas.views = [leaf for view in canvas.views for leaf in view.views or [view]]
+            return
+
+
+def _branch(node: Node, canvas: Canvas, key: int, tally: Tally) -> None:
+    if not isinstance(node.op, Views):
+        if (choice := node.op._choose(Draws(key, node.key))) is not None:
+            _run(node.branches[choice], canvas, key, tally)
+        return
+    if any(inner.why_unfused for inner in node.walk()):
+        canvas.restart(canvas.pixels())  # or each view's own code would decode the file again
+    views = [canvas.fork() for _ in node.branches]
+    for view, branch in zip(views, node.branches, strict=True):
+        _run(branch, view, key, tally)
+    canvas.views = [leaf for view in views for leaf in view.views or [view]]
+
+
+def _call(op: Map | Call, canvas: Canvas, draws: Draws, tally: Tally) -> None:
+    """Runs the user's code, and charges it the time that the decoding it sets off does not account for."""
+    account, before = canvas.account, time.perf_counter() - sum(tally.seconds.values())
+    op._plan(canvas, draws)
+    tally.seconds[account] += time.perf_counter() - sum(tally.seconds.values()) - before
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._counts = Counter[str]()
+        self._on_tensor = False
+
+    def build(self, ops: Any) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        for item in flatten(ops):
+            node = self._node(item)
+            last = nodes[-1] if nodes else None
+            if last and last.op is TO_FLOATS and isinstance(node.op, Normalize) and node.op is not TO_FLOATS:
+                nodes.pop()  # Normalize divides by 255 itself
+                if node.original and last.original:
+                    node = dataclasses.replace(node, original=Call(_Both(last.original.fn, node.original.fn)))
+            elif last and isinstance(last.op, Call) and isinstance(node.op, Call):
+                nodes[-1] = dataclasses.replace(last, op=dataclasses.replace(last.op, hands_on=True))
+            nodes.append(node)
+        return tuple(nodes)
+
+    def _node(self, item: Any) -> Node:
+        op, name, original, why_unfused = item, type(item).__name__, None, None
+        if isinstance(item, type):
+            raise ConfigError(f"{item.__name__} is a class. Make an op of it: {item.__name__}(...).")
+        if isinstance(item, Map):
+            name, why_unfused = f"Map({_name_of(item.fn)})", "it is your own code"
+        elif not (hasattr(item, "_plan") or isinstance(item, (Mix, *_CONTAINERS))):
+            if not callable(item):
+                raise ConfigError(
+                    f"{item!r} is not an op. Give ops from stoker.ops, torchvision transforms or functions."
+                )
+            try:
+                op, original = translate(item, self._on_tensor), Call(item, self._on_tensor)
+            except ConfigError as error:
+                op, name, why_unfused = Call(item, self._on_tensor), _name_of(item), str(error).rstrip(".")
+            self._on_tensor = gives_tensor(item, self._on_tensor)
+
+        kind = type(op).__name__
+        key, account = key_of(f"op {kind}", self._counts[kind]), FIRST_OP + self._counts.total()
+        self._counts[kind] += 1
+        if not isinstance(op, _CONTAINERS):
+            return Node(op, name, key, account, (), original, why_unfused)
+        on_tensor, branches = self._on_tensor, []
+        for branch in op._branches():
+            self._on_tensor = on_tensor
+            branches.append(self.build(branch))
+        return Node(op, name, key, account, tuple(branches))
+
+
+@dataclass(frozen=True)
+class _Both:
+    first: Any
+    second: Any
+
+    def __call__(self, image: Any) -> Any:
+        return self.second(self.first(image))
+
+
+def _name_of(fn: Any) -> str:
+    return kind_of(fn) or str(getattr(fn, "__name__", type(fn).__name__))
+
+
+def _mixes(node: Node) -> bool:
+    return any(isinstance(inner.op, Mix) for inner in node.walk())
+
+
+def _takes_floats(op: Any) -> bool:
+    if op is TO_FLOATS or op is AS_IT_IS:
+        return False
+    return isinstance(op, (Normalize, RandomErasing, *_FLIPS))
+
+
+def _check_order(nodes: Sequence[Node], floats: bool = False) -> bool:
+    """Refuses an op on 8-bit pixels after Normalize. Returns whether the image is surely in floats at the end."""
+    for node in nodes:
+        if node.branches:
+            ends = [_check_order(branch, floats) for branch in node.branches]
+            floats = all(ends) and (floats or not isinstance(node.op, RandomApply))
+        elif node.why_unfused:
+            floats = False
+        elif isinstance(node.op, Normalize):
+            floats = True
+        elif floats and not (node.original or _takes_floats(node.op) or isinstance(node.op, CenterCrop | RandomCrop)):
+            raise ConfigError(f"{node.name} works on 8-bit pixels. Put it before Normalize.")
+    return floats

@@ -1,0 +1,113 @@
+"""Turns torchvision's transforms, v1 and v2, into ops. It never imports torchvision."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from stoker.core.draws import Draws
+from stoker.core.errors import ConfigError
+from stoker.media.canvas import Canvas
+from stoker.ops import _affine, _color, _containers, _geometry, _mixing, _policies, _values
+from stoker.ops._values import Normalize
+
+# Each has the name of a transform, and fields named as that transform's attributes.
+_TWINS: dict[str, Any] = {
+    op.__name__: op
+    for op in (
+        _affine.RandomAffine,
+        _affine.RandomRotation,
+        _color.ColorJitter,
+        _color.GaussianBlur,
+        _color.Grayscale,
+        _color.RandomGrayscale,
+        _containers.RandomApply,
+        _containers.RandomChoice,
+        _geometry.CenterCrop,
+        _geometry.Pad,
+        _geometry.RandomCrop,
+        _geometry.RandomHorizontalFlip,
+        _geometry.RandomResizedCrop,
+        _geometry.RandomVerticalFlip,
+        _geometry.Resize,
+        _mixing.CutMix,
+        _mixing.MixUp,
+        _policies.RandAugment,
+        _policies.TrivialAugmentWide,
+        _values.Normalize,
+        _values.RandomErasing,
+    )
+}
+
+_WRAPPERS = ("ToImage", "PILToTensor", "ToPureTensor")
+
+
+@dataclasses.dataclass(frozen=True)
+class _AsItIs:
+    """For a transform that changes only the type that holds 8-bit pixels."""
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        pass
+
+
+AS_IT_IS = _AsItIs()
+TO_FLOATS = Normalize(0, 1)
+
+
+def kind_of(transform: Any) -> str | None:
+    """The name of one of torchvision's own classes. A subclass may do anything, and so has none."""
+    kind = type(transform)
+    return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else None
+
+
+def flatten(ops: Any) -> Iterator[Any]:
+    """The transforms inside lists, `Compose` and `nn.Sequential`."""
+    kind = type(ops)
+    if isinstance(ops, list | tuple) or (kind.__module__, kind.__name__) == (
+        "torch.nn.modules.container",
+        "Sequential",
+    ):
+        for op in ops:
+            yield from flatten(op)
+    elif kind_of(ops) == "Compose":
+        yield from flatten(ops.transforms)
+    else:
+        yield ops
+
+
+def gives_tensor(transform: Any, on_tensor: bool) -> bool:
+    """Whether the next transform would get a tensor, as far as can be told."""
+    kind = kind_of(transform)
+    return kind == "ToTensor" or kind in _WRAPPERS or (on_tensor and kind != "ToPILImage")
+
+
+def translate(transform: Any, on_tensor: bool) -> Any:
+    """The op that does the same. Raises a `ConfigError` that says why if there is none."""
+    kind = kind_of(transform)
+    if kind == "ToTensor":
+        return TO_FLOATS
+    if kind in _WRAPPERS:
+        return AS_IT_IS
+    if kind in ("ToDtype", "ConvertImageDtype") and on_tensor:
+        if str(transform.dtype) == "torch.uint8":
+            return AS_IT_IS
+        if str(transform.dtype) != "torch.float32" or not getattr(transform, "scale", True):
+            raise ConfigError("only a scaled conversion to float32 is fused")
+        return TO_FLOATS
+    if kind not in _TWINS:
+        raise ConfigError("stoker has no op like it" if kind else "it is your own code")
+
+    twin = _TWINS[kind]
+    arguments = {field.name: getattr(transform, field.name, field.default) for field in dataclasses.fields(twin)}
+    from_v2 = ".v2." in type(transform).__module__
+    if "antialias" in arguments:
+        mode = getattr(transform.interpolation, "value", transform.interpolation)
+        # A PIL image is always resized Pillow's way. On tensors, "nearest" samples at corners, as OpenCV does.
+        arguments["antialias"] = (
+            not on_tensor or mode == "nearest-exact" or (bool(transform.antialias) and mode not in ("nearest", 0))
+        )
+    if kind == "RandomCrop" and from_v2 and transform.padding:
+        left, right, top, bottom = transform.padding
+        arguments["padding"] = left, top, right, bottom
+    if kind == "RandomErasing" and arguments["value"] is None:
+        arguments["value"] = "random"
+    return twin(**arguments)

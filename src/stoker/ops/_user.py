@@ -1,0 +1,91 @@
+"""The user's own code, as ops."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from stoker.core.draws import Draws
+from stoker.core.errors import ConfigError
+from stoker.core.sample import Sample
+from stoker.media.arrays import as_pixels
+from stoker.media.canvas import Canvas
+
+
+@dataclass(frozen=True)
+class Map:
+    """Calls `fn(sample, rng)`, which returns the sample, with any fields changed, added or removed.
+
+    `sample` is a dict whose "image" is an HWC array: uint8, or float32 after `Normalize`. `rng` is a NumPy
+    `Generator` of this sample's own. `fn` runs in the loader's threads, several at once.
+    """
+
+    fn: Callable[[Sample, np.random.Generator], Mapping[str, Any]]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise ConfigError(f"Map takes a function of (sample, rng), not {self.fn!r}.")
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        sample = dict(canvas.fields)
+        if canvas.source is not None:
+            pixels = canvas.pixels()
+            sample["image"] = np.ascontiguousarray(pixels[..., ::-1]) if canvas.reverses else pixels
+        result = self.fn(sample, np.random.Generator(np.random.PCG64([draws.bits(), draws.bits()])))
+        if not isinstance(result, Mapping):
+            raise ConfigError(f"its function must return the sample, a dict, and it returned {type(result).__name__}")
+        fields = dict(result)
+        canvas.fields.clear()  # in place, since the views of a sample share them
+        canvas.fields.update(fields)
+        canvas.source = None
+        if "image" in fields:
+            _take(canvas, canvas.fields.pop("image"), canvas.bgr)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A plain callable. It gets a PIL image, or a CHW tensor where torchvision's `Compose` would give it one."""
+
+    fn: Callable[[Any], Any]
+    takes_tensor: bool = False
+    hands_on: bool = False  # the next op is a Call too, and gets this one's result as it is
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        if canvas.source is None:
+            image = canvas.fields.pop("image")
+        else:
+            image = _for_torchvision(canvas.pixels(), self.takes_tensor)
+        result = self.fn(image)
+        if result is None:
+            raise ConfigError("it returned None, not an image")
+        canvas.source = None
+        if self.hands_on:
+            canvas.fields["image"] = result
+        else:
+            _take(canvas, result, False)
+
+
+def _for_torchvision(pixels: NDArray[Any], as_tensor: bool) -> Any:
+    if pixels.dtype == np.uint8 and not as_tensor:
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    return sys.modules["torch"].from_numpy(planes) if "torch" in sys.modules else planes
+
+
+def _take(canvas: Canvas, result: Any, bgr: bool) -> None:
+    """Goes on from an image, or from a list of them as views. Anything else stays a plain field."""
+    several = isinstance(result, list | tuple)
+    images = [as_pixels(image, keep_gray=True) for image in (result if several else [result])]
+    arrays = [image[..., ::-1] if bgr and image.shape[2] == 3 else image for image in images if image is not None]
+    if not arrays or len(arrays) < len(images):
+        canvas.fields["image"] = result
+    elif not several:
+        canvas.restart(arrays[0])
+    else:
+        canvas.views = [canvas.fork() for _ in arrays]
+        for view, array in zip(canvas.views, arrays, strict=True):
+            view.restart(array)

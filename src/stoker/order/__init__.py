@@ -1,0 +1,1 @@
+"""Which sample each position of each epoch holds, and which rank makes it."""

@@ -1,0 +1,115 @@
+"""Samplers: each gives an epoch's order as a pure function of the seed and the epoch."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stoker.core.arguments import integer
+from stoker.core.draws import Draws, Permutation, key_of
+from stoker.core.errors import ConfigError
+from stoker.core.sample import Source
+from stoker.core.survey import labels_of
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """Decides the order of an epoch, for all ranks together."""
+
+    def order(self, source: Source, seed: int, epoch: int) -> Sequence[int] | NDArray[Any]:
+        """Indices into `source`, in anything that has a length and can be sliced.
+
+        It must give the same for the same arguments, on every rank. Indices may repeat or be left out.
+        """
+
+
+@dataclass(frozen=True)
+class InOrder:
+    def order(self, source: Source, seed: int, epoch: int) -> range:
+        return range(len(source))
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    def order(self, source: Source, seed: int, epoch: int) -> Permutation:
+        return Permutation(key_of("shuffle", seed, epoch), len(source))
+
+
+class Weighted:
+    """Draws with replacement, in proportion to a weight for each sample.
+
+    Args:
+        weights: One for each sample; or "balanced", which gives every class the same chance.
+        num_samples: The length of an epoch; by default the source's.
+    """
+
+    def __init__(self, weights: ArrayLike | str = "balanced", num_samples: int | None = None) -> None:
+        self._num_samples = None if num_samples is None else integer("num_samples", num_samples, 1)
+        self._weights = None if isinstance(weights, str) and weights == "balanced" else _checked(weights)
+
+    def order(self, source: Source, seed: int, epoch: int) -> Any:
+        weights = _balancing(source) if self._weights is None else self._weights
+        if len(weights) != len(source):
+            raise ConfigError(f"Weighted has {len(weights):,} weights, and the source has {len(source):,} samples.")
+        return _Lottery(key_of("weighted", seed, epoch), np.cumsum(weights), self._num_samples or len(source))
+
+    def __repr__(self) -> str:
+        # A loader's state holds this, to tell one order from another.
+        if self._weights is None:
+            return f"Weighted('balanced', num_samples={self._num_samples})"
+        digest = hashlib.blake2b(self._weights.tobytes(), digest_size=8).hexdigest()
+        return f"Weighted(<{len(self._weights)} weights, {digest}>, num_samples={self._num_samples})"
+
+
+def sampler_for(shuffle: Any) -> Sampler:
+    if isinstance(shuffle, Sampler) and not isinstance(shuffle, type):
+        return shuffle
+    if shuffle is None or isinstance(shuffle, bool | np.bool_):
+        return Shuffle() if shuffle else InOrder()
+    raise ConfigError(
+        f"shuffle must be True, False or a stoker.Sampler, not {type(shuffle).__name__}. In place of torch's "
+        "samplers use shuffle=True, shard=, stoker.Weighted or stoker.subset."
+    )
+
+
+def describe(sampler: Sampler) -> str:
+    """A name that is the same in every process."""
+    if isinstance(sampler, InOrder | Shuffle):
+        return "shuffled" if isinstance(sampler, Shuffle) else "in order"
+    return repr(sampler) if type(sampler) is Weighted else type(sampler).__name__
+
+
+@dataclass(frozen=True)
+class _Lottery:
+    key: int
+    bounds: NDArray[np.float64]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, positions: slice) -> NDArray[np.intp]:
+        shares = np.array([Draws(self.key, position).random() for position in range(self.length)[positions]])
+        # From the top down, so that a ticket is never 0 and cannot fall on a leading weight of 0.
+        return np.searchsorted(self.bounds, (1 - shares) * self.bounds[-1])
+
+
+def _checked(weights: Any) -> NDArray[np.float64]:
+    try:
+        values = np.asarray(weights).astype(np.float64)
+    except (TypeError, ValueError):
+        raise ConfigError(f'weights must be numbers or "balanced", not {weights!r:.60}.') from None
+    if values.ndim != 1 or not np.isfinite(values.sum()) or (values < 0).any() or not values.any():
+        raise ConfigError("weights must be a list of finite numbers, none negative and not all zero.")
+    return values
+
+
+def _balancing(source: Source) -> NDArray[np.float64]:
+    labels = labels_of(source)
+    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise ConfigError("Balanced sampling needs a source whose `labels` are one integer a sample. Or give weights.")
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return 1 / counts[classes]

@@ -1,0 +1,141 @@
+"""Cuts epochs into steps, and steps into each rank's rows.
+
+A step is a run of `batch_size * world` positions, and each rank takes a contiguous part. So the ranks' batches, end to
+end, are the same at any world size that keeps that product.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker.core.draws import Permutation, combine, key_of
+from stoker.core.errors import ConfigError
+from stoker.core.sample import Source
+from stoker.order.samplers import Sampler, describe
+from stoker.order.shard import Shard
+
+LAST_BATCH = ("keep", "drop", "pad")
+
+
+class Cursor(NamedTuple):
+    """A place in the run: the first position, over all ranks, that has not been delivered."""
+
+    epoch: int
+    position: int = 0
+
+
+class Row(NamedTuple):
+    index: int  # type: ignore[assignment]
+    key: int  # of its draws
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Step:
+    start: Cursor
+    end: Cursor
+    rows: list[Row]
+    pad: int  # how many of the rows are filler
+
+
+@dataclass(frozen=True)
+class Schedule:
+    source: Source
+    sampler: Sampler
+    seed: int
+    shard: Shard
+    batch_size: int
+    last_batch: str
+    endless: bool
+    _orders: dict[int, Any] = field(default_factory=dict, compare=False)
+
+    def replace(self, **changes: Any) -> "Schedule":
+        """Itself, if nothing changes."""
+        same = all(getattr(self, name) == value for name, value in changes.items())
+        return self if same else dataclasses.replace(self, _orders={}, **changes)
+
+    def steps_in(self, epoch: int) -> int:
+        whole, rest = divmod(len(self._order(epoch)), self.batch_size * self.shard.world)
+        return whole + (rest > 0 and self.last_batch != "drop")
+
+    def ends_at(self, cursor: Cursor) -> bool:
+        """Whether the epoch has no step left."""
+        left = len(self._order(cursor.epoch)) - cursor.position
+        return not self.endless and left < (self.batch_size * self.shard.world if self.last_batch == "drop" else 1)
+
+    def step_at(self, cursor: Cursor) -> Step:
+        return self._endless_step(cursor) if self.endless else self._epoch_step(cursor)
+
+    def upcoming(self, cursor: Cursor) -> Step | None:
+        """The step at `cursor`, or the next epoch's first. None if that epoch is empty too."""
+        cursor = Cursor(cursor.epoch + 1) if self.ends_at(cursor) else cursor
+        return None if self.ends_at(cursor) else self.step_at(cursor)
+
+    def stand_ins(self, row: Row) -> Iterator[Row]:
+        """What to try in place of a bad row: the rest of its epoch, in an order of the row's own."""
+        order = self._order(row.epoch)
+        for position in Permutation(key_of("replace", row.key), len(order)):
+            yield row._replace(index=self._indices(order, position, position + 1)[0])
+
+    def _epoch_step(self, cursor: Cursor) -> Step:
+        (epoch, position), (rank, world) = cursor, self.shard
+        length = len(self._order(epoch))
+        count = self.batch_size
+        if self.last_batch == "keep":
+            count = min(count, -((position - length) // world))
+        first = position + rank * count
+        end = Cursor(epoch, min(position + count * world, length))
+        return Step(cursor, end, self._rows(epoch, first, count), min(max(first + count - length, 0), count))
+
+    def _endless_step(self, cursor: Cursor) -> Step:
+        rows: list[Row] = []
+        at = self._advanced(cursor, self.shard.rank * self.batch_size)
+        while len(rows) < self.batch_size:
+            count = min(self.batch_size - len(rows), len(self._order(at.epoch)) - at.position)
+            rows += self._rows(at.epoch, at.position, count)
+            at = self._advanced(at, count)
+        return Step(cursor, self._advanced(cursor, self.shard.world * self.batch_size), rows, 0)
+
+    def _advanced(self, cursor: Cursor, count: int) -> Cursor:
+        epoch, position = cursor.epoch, cursor.position + count
+        while position >= (length := len(self._order(epoch))):
+            if length == 0:
+                raise ConfigError(f"An endless loader needs samples, and epoch {epoch} has none.")
+            epoch, position = epoch + 1, position - length
+        return Cursor(epoch, position)
+
+    def _rows(self, epoch: int, first: int, count: int) -> list[Row]:
+        """Positions past the epoch's end are filler, which repeats the epoch from its start."""
+        order = self._order(epoch)
+        indices: list[int] = []
+        while len(indices) < count:
+            start = (first + len(indices)) % len(order)
+            indices += self._indices(order, start, min(start + count - len(indices), len(order)))
+        key = key_of("sample", self.seed, epoch)
+        return [Row(index, combine(key, position), epoch) for position, index in enumerate(indices, first)]
+
+    def _indices(self, order: Any, start: int, stop: int) -> list[int]:
+        part = np.asarray(order[start:stop])
+        if (
+            part.shape != (stop - start,)
+            or part.dtype.kind not in "iu"
+            or part.min() < 0
+            or part.max() >= len(self.source)
+        ):
+            raise ConfigError(
+                f"{describe(self.sampler)} must give integers from 0 to {len(self.source) - 1}, and at positions "
+                f"{start} to {stop - 1} it gave {part!r:.200}."
+            )
+        indices: list[int] = part.tolist()
+        return indices
+
+    def _order(self, epoch: int) -> Any:
+        order = self._orders.get(epoch)
+        if order is None:
+            for stale in list(self._orders)[:-2]:
+                self._orders.pop(stale, None)
+            order = self._orders[epoch] = self.sampler.order(self.source, self.seed, epoch)
+        return order

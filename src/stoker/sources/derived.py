@@ -1,0 +1,149 @@
+"""Sources made of sources: subsets, splits and concatenations. None of them copies a sample."""
+
+import math
+import numbers
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stoker.core.arguments import integer, number
+from stoker.core.draws import Permutation, key_of
+from stoker.core.errors import ConfigError
+from stoker.core.sample import Sample, Source, checked_source, locator
+from stoker.core.survey import classes_of, digest, fingerprint_of, labels_of
+from stoker.sources.files import place_in
+
+
+def subset(source: Source, which: float | ArrayLike, *, seed: int = 0) -> Any:
+    """Some of a source's samples.
+
+    Args:
+        which: Indices, or a mask of booleans. Or an int or a float, for that many samples or that share of them,
+            chosen at random.
+        seed: Decides a random choice. With one seed, a smaller subset is the start of a larger one.
+    """
+    length = len(checked_source(source))
+    if isinstance(which, numbers.Real):
+        if isinstance(which, numbers.Integral):
+            count = integer("the size of a subset", which, 0, length)
+        else:
+            count = round(number("the share of a subset", which, 0, 1) * length)
+        return _random_part(source, seed, range(count))
+    indices = np.asarray(which)
+    if indices.dtype == bool and indices.shape == (length,):
+        indices = np.flatnonzero(indices)
+    if indices.ndim != 1 or (
+        indices.size and (indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= length)
+    ):
+        raise ConfigError(
+            f"A subset takes indices from 0 to {length - 1}, or a mask of {length} booleans, not {which!r:.100}."
+        )
+    indices = indices.astype("<i8")
+    return _Subset(source, indices, digest(indices.tobytes()))
+
+
+def split(source: Source, sizes: Sequence[float], *, seed: int = 0) -> list[Any]:
+    """Deals the samples out at random, each into exactly one part.
+
+    Args:
+        sizes: Shares that add up to 1, or counts that add up to the source's length.
+    """
+    length = len(checked_source(source))
+    if not isinstance(sizes, Sequence | np.ndarray):
+        raise ConfigError(f"sizes must be a list, such as [0.9, 0.1], not {sizes!r}.")
+    if all(isinstance(size, numbers.Integral) for size in sizes) and sum(sizes) == length:
+        ends = list(accumulate(integer("a size", size, 0) for size in sizes))
+    elif math.isclose(sum(number("a size", size, 0) for size in sizes), 1):
+        ends = [*(round(share * length) for share in accumulate(sizes[:-1])), length]
+    else:
+        raise ConfigError(
+            f"sizes must add up to 1 or to the source's {length:,} samples, and they add up to {sum(sizes)}."
+        )
+    return [_random_part(source, seed, range(start, stop)) for start, stop in pairwise([0, *ends])]
+
+
+def concat(*sources: Source | Sequence[Source]) -> Any:
+    """Sources end to end, given one by one or in a list. Those that name their classes must name the same."""
+    parts: Any = sources[0] if len(sources) == 1 and isinstance(sources[0], list | tuple) else sources
+    if not parts:
+        raise ConfigError("concat needs a source.")
+    return _Concatenation([checked_source(part) for part in parts])
+
+
+def _random_part(source: Source, seed: int, positions: range) -> "_Subset":
+    key = key_of("subset", integer("seed", seed))
+    return _Subset(source, Permutation(key, len(source), positions), f"{key} {positions.start} {positions.stop}")
+
+
+class _Subset:
+    def __init__(self, source: Source, indices: Permutation | NDArray[np.int64], choice: str) -> None:
+        self._source, self._indices, self._choice = source, indices, choice
+        self._locate_in_source = locator(source)
+        self.classes = classes_of(source)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._source[int(self._indices[place_in(self, index)])]
+
+    def _locate(self, index: int) -> Sample:
+        return self._locate_in_source(int(self._indices[index]))
+
+    @cached_property
+    def labels(self) -> NDArray[Any] | None:
+        labels = labels_of(self._source)
+        return None if labels is None else labels[self._indices[:]]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(f"{fingerprint_of(self._source)} {len(self._source)} {self._choice}".encode())
+
+    def __repr__(self) -> str:
+        return f"<subset of {len(self):,} of {len(self._source):,} samples>"
+
+
+class _Concatenation:
+    def __init__(self, parts: list[Source]) -> None:
+        self._parts, self._starts = parts, list(accumulate(map(len, parts), initial=0))
+        self._locators: list[Callable[[int], Sample]] = [locator(part) for part in parts]
+        named = [list(classes) for classes in map(classes_of, parts) if classes is not None]
+        self.classes = named[0] if named else None
+        if other := next((classes for classes in named if classes != self.classes), None):
+            raise ConfigError(
+                f"The sources give the same labels to different classes: {self.classes!r:.200} and {other!r:.200}. "
+                "Open each with the same classes=[...]."
+            )
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Any:
+        part, index = self._find(place_in(self, index))
+        return self._parts[part][index]
+
+    def _locate(self, index: int) -> Sample:
+        part, index = self._find(index)
+        return self._locators[part](index)
+
+    def _find(self, index: int) -> tuple[int, int]:
+        part = bisect_right(self._starts, index) - 1
+        return part, index - self._starts[part]
+
+    @cached_property
+    def labels(self) -> NDArray[Any] | None:
+        labels = [labels for part in self._parts if (labels := labels_of(part)) is not None]
+        alike = len(labels) == len(self._parts) and len({part.shape[1:] for part in labels}) == 1
+        return np.concatenate(labels) if alike else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(*(f"{fingerprint_of(part)} {len(part)}".encode() for part in self._parts))
+
+    def __repr__(self) -> str:
+        return f"<{len(self._parts)} sources end to end, {len(self):,} samples>"

@@ -1,0 +1,112 @@
+"""A source of image files, with their names packed so that a million take tens of megabytes."""
+
+import operator
+import os
+import sys
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.arguments import one_of
+from stoker.core.errors import ConfigError
+from stoker.core.sample import COLORS, Sample, Stored
+from stoker.core.survey import digest
+
+_ENCODING = sys.getfilesystemencoding()
+
+
+class Group(NamedTuple):
+    """Files that share a prefix."""
+
+    prefix: str
+    names: bytes  # each ends with a NUL
+
+
+def pack(names: Iterable[str]) -> bytes:
+    return os.fsencode("\0".join([*names, ""]))
+
+
+class Files:
+    """Items are `{"image": bytes, "label": ...}`, with no label if the dataset has none."""
+
+    def __init__(
+        self,
+        format_name: str,
+        root: str,
+        groups: Sequence[Group],
+        labels: NDArray[Any] | None,
+        classes: list[str] | None,
+        color: str,
+        orient: bool,
+    ) -> None:
+        self.format, self.labels, self.classes = format_name, labels, classes
+        self._color, self._orient = one_of("color", color, COLORS), bool(orient)
+        self._root, self._groups = os.path.join(root, ""), groups
+        self._starts = list(accumulate((group.names.count(0) for group in groups), initial=0))
+        self._ends = np.empty(self._starts[-1], np.uint32)  # of each name, within its group
+        for group, start, stop in zip(groups, self._starts, self._starts[1:], strict=False):
+            self._ends[start:stop] = np.flatnonzero(np.frombuffer(group.names, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = self._locate(place_in(self, index))
+        return {**sample, "image": Path(sample["image"].content).read_bytes()}
+
+    def path(self, index: int) -> str:
+        """The file of a sample."""
+        return str(self._locate(place_in(self, index))["image"].content)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the labels and the files' own names. Their folders are left out, since a dataset may move."""
+        labels = b"" if self.labels is None else self.labels.tobytes()
+        names = (group.names for group in self._groups)
+        if self.format == "list":
+            names = (b"\0".join(name.rpartition(b"/")[2] for name in part.split(b"\0")) for part in names)
+        return digest(labels, *(digest(part).encode() for part in names))
+
+    def _locate(self, index: int) -> Sample:
+        number = bisect_right(self._starts, index) - 1
+        prefix, names = self._groups[number]
+        start = self._ends.item(index - 1) + 1 if index > self._starts[number] else 0
+        name = prefix + names[start : self._ends.item(index)].decode(_ENCODING, "surrogateescape")
+        path = name if name[0] == "/" else self._root + name
+        image = Stored(path, self._color, self._orient, path)
+        if (labels := self.labels) is None:
+            return {"image": image}
+        label = labels[index]
+        return {"image": image, "label": int(label) if type(label) is np.int64 else label.copy()}
+
+    def __repr__(self) -> str:
+        classes = f" in {len(self.classes):,} classes" if self.classes else ""
+        return f"<{self.format} of {len(self):,} images{classes} at {self._root}>"
+
+
+def place_in(source: Sequence[Any] | Any, index: int) -> int:
+    """Checks an index, and counts a negative one from the end."""
+    index = operator.index(index)
+    if not -len(source) <= index < len(source):
+        raise IndexError(f"index {index} is outside a source of {len(source):,} samples")
+    return index % len(source)
+
+
+def checked_classes(classes: Iterable[Any] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | set | frozenset | dict) or not isinstance(classes, Iterable):
+        raise ConfigError(
+            f"classes must be a list of names in the order of their labels, not {type(classes).__name__}."
+        )
+    names = [str(name) for name in classes]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ConfigError(f"classes has {twice!r} twice.")
+    return names

@@ -1,0 +1,60 @@
+"""A folder with a subfolder for each class, or a flat folder of images."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stoker.core.errors import FormatError, printable, warn
+from stoker.sources.files import Files, Group, checked_classes
+from stoker.sources.listing import list_tree
+
+
+def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str = "rgb", orient: bool = False) -> Files:
+    """Classes and samples come in the order of torchvision's `ImageFolder`."""
+    given = checked_classes(classes)
+    tree = list_tree(path)
+    top = tree.pop("")
+    folders = sorted((name.partition(os.sep)[0], name) for name, folder in tree.items() if folder.images)
+    if not folders:
+        if not top.images:
+            raise FormatError(printable(f"{path} holds no images, in itself or in its subfolders."))
+        if given is not None:
+            raise FormatError(printable(f"{path} has no class folders, so classes= cannot label its images."))
+        return Files("folder", str(path), [Group("", top.images)], None, None, color, orient)
+
+    if top.images:
+        warn(
+            f"{path}: {top.images.count(0):,} images lie beside the class folders. They have no class, and are left out."
+        )
+    filled = {name for name, _ in folders}
+    names = top.subfolders if given is None else given
+    if given is None:
+        _warn_of_surprises(path, names, filled)
+    elif strangers := sorted(filled - set(given)):
+        raise FormatError(
+            printable(
+                f"{path}: the folder {strangers[0]!r} is not among the given classes. Add it to classes=[...], or "
+                "choose samples with stoker.subset."
+            )
+        )
+    label_of = {name: label for label, name in enumerate(names)}
+    groups = [Group(os.path.join(relative, ""), tree[relative].images) for _, relative in folders]
+    labels = np.array([label_of[name] for name, _ in folders], np.int64).repeat([g.names.count(0) for g in groups])
+    return Files("folder", str(path), groups, labels, names, color, orient)
+
+
+def _warn_of_surprises(path: Path, names: list[str], filled: set[str]) -> None:
+    if empty := [name for name in names if name not in filled]:
+        warn(f"{path}: {len(empty):,} class folders hold no images, among them {empty[0]!r}. Each keeps its label.")
+    if all(name.isdecimal() for name in names) and names != sorted(names, key=int):
+        label, name = next(
+            pair for pair, due in zip(enumerate(names), sorted(names, key=int), strict=True) if pair[1] != due
+        )
+        warn(
+            f"{path}: the class folders are numbers, but are sorted as text, as torchvision does, so {name!r} gets the "
+            f"label {label}. Give classes=[...] for another order."
+        )
+    if {"train"} < {name.lower() for name in names} <= {"train", "val", "valid", "validation", "test"}:
+        warn(f"{path}: its folders {names} look like splits, and are taken as classes. Did you mean one of them?")

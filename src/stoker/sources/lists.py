@@ -1,0 +1,53 @@
+"""A list or CSV file: on each line a path, then numbers or a class name."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from stoker.core.errors import FormatError, printable, warn
+from stoker.sources.files import Files, Group, checked_classes, pack
+from stoker.sources.list_labels import Labels
+from stoker.sources.list_rows import Rows
+from stoker.sources.text import guess_encoding, numbered_lines
+
+_GROUP_SIZE = 4096
+
+
+def is_text(path: Path) -> bool:
+    return path.is_file() and guess_encoding(path) is not None
+
+
+def open_list(
+    path: Path,
+    *,
+    root: str | os.PathLike[str] | None = None,
+    classes: Iterable[str] | None = None,
+    label: str | list[str] | None = None,
+    encoding: str | None = None,
+    color: str = "rgb",
+    orient: bool = False,
+) -> Files:
+    """`label` names the header's columns that hold the label, where that is not plain."""
+    folder = str(path.parent if root is None else Path(os.path.expanduser(root)).absolute())
+    if not os.path.isdir(folder):
+        raise FormatError(printable(f"{path}: its root, {folder}, is not a folder."))
+    rows = Rows(path, numbered_lines(path, encoding or guess_encoding(path) or "utf-8"), folder, label)
+    labels = Labels(path, checked_classes(classes), rows.decimal_comma)
+    groups: list[Group] = []
+    names: list[str] = []
+    for number, name, cells in rows:
+        if not groups and not names and not rows.exists(name):
+            hint = "" if os.path.isabs(name) else " Give root= if relative paths start somewhere else."
+            warn(f"{path}, line {number}: {os.path.join(folder, name)} does not exist.{hint}")
+        labels.add(number, cells)
+        names.append(name)
+        if len(names) == _GROUP_SIZE:
+            groups.append(_group(names))
+            names = []
+    return Files("list", folder, [*groups, _group(names)], *labels.finish(), color, orient)
+
+
+def _group(names: list[str]) -> Group:
+    shared = os.path.commonprefix(names)  # noqa: RUF071
+    prefix = shared[: shared.rfind("/") + 1]
+    return Group(prefix, pack(name[len(prefix) :] for name in names))
