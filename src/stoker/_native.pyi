@@ -67,7 +67,7 @@ class Target:
         array: NDArray[Any],
         interleaved: bool,
         dtype: int,
-        reversed: bool,
+        bgr: bool,
         scale: Sequence[float],
         shift: Sequence[float],
         /,

@@ -29,6 +29,17 @@ def labels_of(source: Source) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" and array.shape[:1] == (len(source),) else None
 
 
+def class_counts(source: Source) -> dict[str, int]:
+    """Samples by class, with the named classes that have none. Empty unless each sample has one integer label."""
+    labels, names = labels_of(source), dict(enumerate(classes_of(source) or ()))
+    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
+        return {}
+    counts = dict.fromkeys(names, 0) | dict(
+        zip(*(part.tolist() for part in np.unique(labels, return_counts=True)), strict=True)
+    )
+    return {str(names.get(label, label)): count for label, count in counts.items()}
+
+
 def fingerprint_of(source: Source) -> str | None:
     """The source's own, or else one of its labels and, for a list of files, their names. None if it has neither."""
     if (own := getattr(source, "fingerprint", None)) is not None:

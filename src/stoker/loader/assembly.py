@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.batch import Trail
-from stoker.core.errors import SampleError, StokerError, name_sample
+from stoker.core.errors import SampleError, name_sample
 from stoker.core.sample import Sample, locator
 from stoker.loader.collate import blank_like, mismatch
 from stoker.loader.workshop import Workshop
@@ -40,9 +40,8 @@ class Rows:
     stacks: list[Stack]
     valid: NDArray[np.bool_]
 
-    @property
-    def names(self) -> list[str]:
-        return [name_sample(row.index, row.name) for row in self.done]
+    def name(self, slot: int) -> str:
+        return name_sample(self.done[slot].index, self.done[slot].name)
 
 
 class Assembly:
@@ -107,7 +106,8 @@ class Assembly:
             faults = trial._make({0: row}, Painter(self._workshop.cache))
             if done := trial._done[0]:
                 return done
-        raise StokerError(f"No good sample was found to take the batch's shape from. The last tried was {faults[0]}")
+        faults[0].add_note("No good sample was found to take the batch's shape from.")
+        raise faults[0]
 
     def _make(self, rows: dict[int, Row], painter: Painter) -> dict[int, SampleError]:
         """Makes rows into the given slots, and returns the faults by slot."""

@@ -1,6 +1,6 @@
 """Puts the fields other than the image together, and explains why samples do not fit in one batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from stoker.media.stack import Form
 _NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
 
 
-def collate(samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Any]:
-    """Numbers and arrays are stacked, and anything else becomes a list. `names` are the samples', for messages."""
+def collate(samples: Sequence[Sample], name: Callable[[int], str]) -> dict[str, Any]:
+    """Numbers and arrays are stacked, and anything else becomes a list. `name` names a row, for messages."""
     keys = samples[0].keys()
-    for sample, name in zip(samples, names, strict=True):
+    for row, sample in enumerate(samples):
         if sample.keys() != keys:
-            raise ConfigError(printable(f"{names[0]} has the fields {list(keys)}, and {name} has {list(sample)}."))
-    return {key: _stack(key, [sample[key] for sample in samples], names) for key in keys}
+            raise ConfigError(printable(f"{name(0)} has the fields {list(keys)}, and {name(row)} has {list(sample)}."))
+    return {key: _stack(key, [sample[key] for sample in samples], name) for key in keys}
 
 
 def blank_like(template: Sample, known: Sample) -> Sample:
@@ -58,7 +58,7 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, _NUMBERS) or is_tensor(value)
 
 
-def _stack(key: str, values: list[Any], names: Sequence[str]) -> Any:
+def _stack(key: str, values: list[Any], name: Callable[[int], str]) -> Any:
     if all(type(value) is int for value in values):
         try:
             return np.array(values, np.int64)
@@ -70,11 +70,11 @@ def _stack(key: str, values: list[Any], names: Sequence[str]) -> Any:
         arrays = [to_numpy(value) for value in values]
     except ValueError:  # ragged lists
         return values
-    for array, name in zip(arrays, names, strict=True):
+    for row, array in enumerate(arrays):
         if array.shape != arrays[0].shape:
             raise ConfigError(
                 printable(
-                    f"The field {key!r} has shape {arrays[0].shape} in {names[0]} and {array.shape} in {name}. "
+                    f"The field {key!r} has shape {arrays[0].shape} in {name(0)} and {array.shape} in {name(row)}. "
                     "Give them one shape, or give collate=."
                 )
             )

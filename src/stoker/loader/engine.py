@@ -131,7 +131,7 @@ class Engine:
 def _finish(settings: Settings, assembly: Assembly) -> Collated | None:
     start = time.perf_counter()
     rows = assembly.finish()
-    collated = rows and finish_on_host(settings, assembly.step, rows)
+    collated = finish_on_host(settings, assembly.step, rows) if rows else None
     assembly.tally.seconds[COLLATE] += time.perf_counter() - start
     return collated
 

@@ -20,11 +20,10 @@ class Faults:
             self.seen[error.index] = error
             if len(self.seen) > self._max_errors:
                 raise _Overrun(error, f"That makes {len(self.seen)} bad samples, above max_errors={self._max_errors}")
-            _drop_tracebacks(error)
+            error._without_frames()
             if len(self.seen) == 1 and not self._quiet:
-                warn(
-                    f"{error}. It is {'masked' if self._on_error == 'mask' else 'replaced'}; loader.errors lists all such."
-                )
+                fate = "masked" if self._on_error == "mask" else "replaced"
+                warn(f"{error}. It is {fate}, as later bad samples will be; see loader.errors.")
         if not finished:
             raise _Overrun(errors[0], "No good sample was found to replace it")
 
@@ -36,12 +35,3 @@ class _Overrun(SampleError):
 
     def __str__(self) -> str:
         return f"{super().__str__()}. {self._why}; loader.errors lists them."
-
-
-def _drop_tracebacks(error: BaseException | None) -> None:
-    """Their frames would keep whole batches alive."""
-    for _ in range(20):
-        if error is None:
-            return
-        error.__traceback__ = None
-        error = error.__cause__ or error.__context__

@@ -34,7 +34,7 @@ def finish_on_host(settings: Settings, step: Step, rows: Rows) -> Collated:
     """Runs on a worker."""
     if settings.collate:
         return Collated(step, rows, settings.collate(_samples(settings, rows)), [])
-    batch = Collated(step, rows, collate([row.fields for row in rows.done], rows.names), [s.array for s in rows.stacks])
+    batch = Collated(step, rows, collate([row.fields for row in rows.done], rows.name), [s.array for s in rows.stacks])
     if settings.recipe.per_batch and not settings.device:
         mix(settings, batch, batch.images)
         dtype = settings.final_dtype(rows.stacks[0].form)
@@ -102,7 +102,7 @@ def _samples(settings: Settings, rows: Rows) -> list[Any]:
 
 def class_count(settings: Settings) -> int | None:
     """What MixUp and CutMix spread labels over."""
-    given = {node.op.num_classes for node in settings.recipe.nodes if isinstance(node.op, Mix)} - {None}
+    given = {node.op.num_classes for node in settings.recipe.nodes if isinstance(node.op, Mix) and node.op.num_classes}
     if len(given) > 1:
         raise ConfigError(f"MixUp and CutMix must agree on num_classes, and they have {sorted(given)}.")
     classes = classes_of(settings.source)
@@ -117,7 +117,7 @@ def _shares(settings: Settings, labels: NDArray[Any]) -> NDArray[np.float32]:
         raise ConfigError("MixUp and CutMix need num_classes=, since the source does not name its classes.")
     if labels.ndim != 1 or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= count:
         raise ConfigError(f"MixUp and CutMix need labels from 0 to {count - 1}, and the batch has {labels!r:.200}.")
-    return (labels[:, None] == np.arange(count)).astype(np.float32)
+    return np.asarray(labels[:, None] == np.arange(count), np.float32)
 
 
 def _look(settings: Settings, stack: Stack) -> Look:

@@ -300,6 +300,6 @@ class _EpochSetter:
 def _dtype_name(dtype: Any) -> str:
     """From a string, or a type of NumPy's, torch's or JAX's."""
     try:
-        return np.dtype(dtype).name
+        return str(np.dtype(dtype).name)
     except TypeError:
         return str(dtype).removeprefix("torch.")

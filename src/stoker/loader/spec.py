@@ -23,7 +23,7 @@ def spec_of(settings: Settings, sample: Done, batch_size: int) -> dict[str, Fiel
                 settings.layout,
             )
         )
-    for name, value in collate([sample.fields], [""]).items():
+    for name, value in collate([sample.fields], str).items():
         shape, kind = (value.shape[1:], value.dtype) if isinstance(value, np.ndarray) else ((), np.dtype(object))
         if name == "label" and settings.recipe.per_batch:
             shape, kind = shape or (class_count(settings) or 0,), np.dtype(np.float32)

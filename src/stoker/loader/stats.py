@@ -86,7 +86,7 @@ class Record:
             advice.append(f"Unfused code takes {user_code / total:.0%} of the time; explain() names it.{in_processes}")
         if stages["read"] > 0.3 * total:
             advice.append(
-                f"Reading takes {stages['read'] / total:.0%} of the time. On slow storage, use more threads than cores. "
+                f"Reading takes {stages['read'] / total:.0%} of the time. On slow storage, raise threads. "
                 f"If the source decodes images itself, have it return paths or bytes.{in_processes}"
             )
         if tally.by_pillow > 0.1 * self.images:

@@ -42,6 +42,7 @@ class Tally:
     seconds: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     cache_hits: int = 0
     cache_misses: int = 0
+    cache_added: int = 0
     by_pillow: int = 0
 
     def add(self, other: "Tally") -> None:
@@ -49,6 +50,7 @@ class Tally:
             self.seconds[account] += seconds
         self.cache_hits += other.cache_hits
         self.cache_misses += other.cache_misses
+        self.cache_added += other.cache_added
         self.by_pillow += other.by_pillow
 
 
@@ -162,6 +164,7 @@ class Painter:
         irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries)
         if cache:
             cache.add(entries)
+        tally.cache_added += len(entries)
         tally.cache_hits += hits
         tally.cache_misses -= hits
         for account, spent in enumerate(seconds):

@@ -57,7 +57,7 @@ def to_rgb(image: Image.Image, file_format: str | None = None) -> NDArray[np.uin
 
 def _orientation(image: Image.Image) -> int:
     try:
-        tag = image.getexif().get(ExifTags.Base.Orientation)
+        tag = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # a sound picture with unreadable EXIF stays as it is
         return 1
     return int(tag) if tag in range(2, 9) else 1

@@ -44,11 +44,16 @@ def seek_cache() -> "SeekCache | None":
 class SeekCache:
     """Safe for threads. Upkeep is done by whichever comes first, and the others do not wait for it."""
 
+    _own: "_Segment | None"  # the one that this process appends to
+    _refresh_at: float
+    _earliest_refresh: float
+
     def __init__(self, folder: CacheFolder) -> None:
         self._folder, self._path = folder, folder.path / "seek"
         self._places = KeyTable()
         self._segments: dict[int, _Segment] = {}
         self._numbered = 0
+        self.trouble: str | None = None  # why entries were last dropped
         self._open: dict[int, _OpenFile] = {}
         self._start_afresh()
 
@@ -89,8 +94,9 @@ class SeekCache:
             self._refresh()
             # A key whose place has changed since was written by another process in the meantime.
             self._write({key: entry for key, (entry, place) in pending.items() if self._places.get(key) == place})
-        except OSError:
-            self._own, self._write_at = None, time.monotonic() + _RETRY_SECONDS
+        except OSError as error:
+            self._own = None
+            self._pause_writing(f"{self._path} cannot be written to ({error.strerror})")
         finally:
             for key in pending:
                 self._pending.pop(key, None)
@@ -100,11 +106,15 @@ class SeekCache:
     def look_again(self) -> None:
         """Drops what it assumed of the folder, which may have been cleared, mended or filled."""
         self._refresh_at = self._write_at = 0.0
+        self.trouble = None
         self._open.clear()
+
+    def _pause_writing(self, why: str) -> None:
+        self._write_at, self.trouble = time.monotonic() + _RETRY_SECONDS, why
 
     def _start_afresh(self) -> None:
         self._upkeep = threading.Lock()
-        self._own: _Segment | None = None
+        self._own = None
         self._pending: dict[int, tuple[bytes, int]] = {}  # each entry, and its key's place when it was made
         self._pending_bytes = 0
         self._flush_at = time.monotonic() + _FLUSH_SECONDS
@@ -165,7 +175,7 @@ class SeekCache:
         # When the cap is reached, what this run uses stays: evicting it in turn would miss on every image.
         room = self._folder.make_room(wanted, keep={s.name for s in self._segments.values() if s.in_use})
         if room < wanted:
-            self._write_at = time.monotonic() + _RETRY_SECONDS
+            self._pause_writing(f"it is at its cap of {self._folder.cap:,} bytes, which STOKER_CACHE_SIZE sets")
         segment = self._own
         if segment is None or segment.number not in self._segments or segment.written + room > _SEGMENT_SIZE:
             segment = self._own = self._new_segment(f"{time.time_ns():016x}{os.urandom(8).hex()}")

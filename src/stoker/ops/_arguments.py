@@ -45,7 +45,7 @@ def filter_name(value: Any) -> str:
     """From a name, torchvision's InterpolationMode, or one of Pillow's constants."""
     value = getattr(value, "value", value)
     name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
-    return one_of("interpolation", "nearest" if name == "nearest-exact" else name, FILTERS)
+    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, FILTERS))
 
 
 def fill_values(value: Color) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A list of ops made ready to run: each with its key, torchvision's translated, and those on whole batches set apart."""
+"""A list of ops made ready to run: each with its key, torchvision's translated, and the mixes set apart."""
 
 import dataclasses
 import time
@@ -53,7 +53,7 @@ class Recipe:
         self.nodes = [inner for node in nodes for inner in node.walk()]
         first_mix = next((i for i, node in enumerate(nodes) if _mixes(node)), len(nodes))
         self.per_sample, self.per_batch = nodes[:first_mix], nodes[first_mix:]
-        for node in (inner for node in self.per_batch for inner in node.walk()):
+        for node in (inner for outer in self.per_batch for inner in outer.walk()):
             if not isinstance(node.op, Mix | RandomApply | RandomChoice):
                 raise ConfigError(
                     f"MixUp and CutMix work on whole batches, so they come last. Put {node.name} before them."

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -33,14 +32,16 @@ class Normalize:
         mean, std = numbers_of("mean", self.mean), numbers_of("std", self.std)
         if not mean or not std or min(map(abs, std)) < 1e-30:
             raise ConfigError(f"Normalize needs a mean, and a std that is not zero; it got {mean} and {std}.")
-        settle(self, mean=mean, std=std)
+        settle(self, mean=mean, std=std, _scalings={})
 
     def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        mean, std = (
-            canvas.per_channel("mean", cast("Floats", self.mean)),
-            canvas.per_channel("std", cast("Floats", self.std)),
-        )
-        canvas.scale(_scaling(mean, std, 1 if canvas.floats else 255))
+        scalings, kind = vars(self)["_scalings"], (canvas.channels, canvas.bgr, canvas.floats)
+        if kind not in scalings:
+            mean = canvas.per_channel("mean", cast("Floats", self.mean))
+            std = canvas.per_channel("std", cast("Floats", self.std))
+            scale = tuple(1 / (deviation if canvas.floats else 255 * deviation) for deviation in std)
+            scalings[kind] = Scaling(scale, tuple(-m / s for m, s in zip(mean, std, strict=True)))
+        canvas.scale(scalings[kind])
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,3 @@ class RandomErasing:
         return (
             noise.standard_normal(shape).astype(np.float32) if canvas.floats else noise.randint(0, 256, shape, np.uint8)
         )
-
-
-@lru_cache(maxsize=64)
-def _scaling(mean: Floats, std: Floats, full: int) -> Scaling:
-    return Scaling(tuple(1 / (full * s) for s in std), tuple(-m / s for m, s in zip(mean, std, strict=True)))

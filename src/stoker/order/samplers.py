@@ -91,7 +91,7 @@ class _Lottery:
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, positions: slice) -> NDArray[np.intp]:
+    def __getitem__(self, positions: slice) -> Any:
         shares = np.array([Draws(self.key, position).random() for position in range(self.length)[positions]])
         # From the top down, so that a ticket is never 0 and cannot fall on a leading weight of 0.
         return np.searchsorted(self.bounds, (1 - shares) * self.bounds[-1])

@@ -25,9 +25,7 @@ def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str 
         return Files("folder", str(path), [Group("", top.images)], None, None, color, orient)
 
     if top.images:
-        warn(
-            f"{path}: {top.images.count(0):,} images lie beside the class folders. They have no class, and are left out."
-        )
+        warn(f"{path}: {top.images.count(0):,} images lie beside the class folders, in no class, and are left out.")
     filled = {name for name, _ in folders}
     names = top.subfolders if given is None else given
     if given is None:

@@ -57,7 +57,7 @@ class Labels:
         width = len(self._first[1]) if self._first else 0
         if width == 0:
             return None, self._classes
-        labels = np.array(self._values, np.int64 if self._values.typecode == "q" else np.float32)
+        labels: NDArray[Any] = np.array(self._values, np.int64 if self._values.typecode == "q" else np.float32)
         labels = labels.reshape(-1, width) if width > 1 else labels
         if self._classes is not None or not self._named:
             return labels, self._classes

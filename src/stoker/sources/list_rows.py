@@ -85,7 +85,7 @@ class Rows:
             self._path,
             preamble[0][0],
             f"neither it nor the lines after it name an image file; it reads {preamble[0][1]!r:.200}. A line is a path, "
-            f"then its labels. Relative paths start at {self._root}; give root= to change that.",
+            f"then its labels. Relative paths start at {self._root}, or at root=.",
         )
 
     def _layout_of(self, line: str) -> _Layout | None:

@@ -1,0 +1,50 @@
+"""`stoker bench`."""
+
+from stoker.cli.options import PLAIN, Count, Data, Json, Opening, RecipeName, Threads, at_most, recipe_named
+from stoker.cli.printing import progress_bar, show_json, show_rows
+from stoker.loader.timing import time_epochs
+
+_ENOUGH_IMAGES = 4000
+
+
+def bench(
+    data: Data,
+    /,
+    *,
+    recipe: RecipeName = "train",
+    size: Count = 224,
+    batch_size: Count = 64,
+    threads: Threads = None,
+    samples: Count = 10_000,
+    epochs: Count | None = None,
+    as_json: Json = False,
+    opening: Opening = PLAIN,
+) -> None:
+    """Time the loader on a dataset, with no model, and show where the time goes.
+
+    The first epoch starts from an empty seek cache of its own, and includes the writes to it.
+
+    Args:
+        size: The side of the crop.
+        batch_size: Images in a batch.
+        samples: Use at most this many, chosen at random.
+        epochs: How many to time after the first. By default, enough for 4,000 images.
+    """
+    source = at_most(opening.open(data), samples)
+    later = epochs or min(-(-_ENOUGH_IMAGES // len(source)), 50)
+    with progress_bar("Loading", (1 + later) * len(source)) as advance:
+        options = {"batch_size": batch_size, "threads": threads, "on_error": "replace"}
+        spans = time_epochs(source, recipe_named(recipe, size), later, advance, **options)
+    if as_json:
+        show_json({"recipe": recipe, "samples": len(source), "size": size, "batch_size": batch_size, **spans})
+        return
+    show_rows(
+        [
+            (
+                name.replace("_", " "),
+                f"{span['images_per_s']:9,.0f} images/s {span['cpu_ms_per_image']:8.3f} CPU ms per image",
+            )
+            for name, span in spans.items()
+        ]
+    )
+    print(f"\nLater epochs: {spans['later_epochs']['stats']}")

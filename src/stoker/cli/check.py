@@ -1,0 +1,48 @@
+"""`stoker check`."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from stoker.cli.options import PLAIN, Data, Json, Opening, Threads
+from stoker.cli.printing import progress_bar, show_errors, show_json, show_rows, some_of
+from stoker.core.survey import class_counts
+from stoker.loader import sweep
+
+_MOST_CLASSES_SHOWN = 30
+
+
+def check(data: Data, /, *, threads: Threads = None, as_json: Json = False, opening: Opening = PLAIN) -> int:
+    """Read and decode everything. Lists each bad file with its cause, and exits with 1 if there is any."""
+    source = opening.open(data)
+    with progress_bar("Checking", len(source)) as advance:
+        findings = sweep.check(source, threads, advance)
+    errors, classes = findings.errors, class_counts(source)
+    sides = {name: _spread(findings.sizes, axis) for axis, name in enumerate(("width", "height")) if findings.sizes}
+    if as_json:
+        bad = [{"index": error.index, "path": error.path, "cause": error.reason} for error in errors]
+        facts = {"samples": len(source), "bad": bad, "classes": classes, **sides}
+        show_json({**facts, "decoded_by_pillow": findings.tally.by_pillow})
+        return int(bool(errors))
+
+    show_errors(errors)
+    rows: list[tuple[str, Any]] = [("samples", f"{len(source):,}, of which {len(errors):,} bad")]
+    rows += [(name, "{least} to {most}, median {median}".format(**spread)) for name, spread in sides.items()]
+    if findings.sizes:
+        rows.append(
+            ("commonest", some_of([f"{w}x{h} ({count:,})" for (w, h), count in findings.sizes.most_common()], 4))
+        )
+    if len(classes) > _MOST_CLASSES_SHOWN:
+        ranked = [f"{name} ({count:,})" for name, count in sorted(classes.items(), key=lambda item: item[1])]
+        rows += [("classes", f"{len(classes):,}; --json lists all"), ("smallest", ", ".join(ranked[:5]))]
+        rows.append(("largest", ", ".join(ranked[:-6:-1])))
+    else:
+        rows += [(f"class {name}", f"{count:,}") for name, count in classes.items()]
+    show_rows(rows)
+    return int(bool(errors))
+
+
+def _spread(sizes: Counter[tuple[int, int]], axis: int) -> dict[str, int]:
+    sides = np.repeat([size[axis] for size in sizes], list(sizes.values()))
+    return {"least": int(sides.min()), "median": int(np.median(sides)), "most": int(sides.max())}

@@ -1,0 +1,33 @@
+"""`stoker index`."""
+
+from stoker.cli.options import PLAIN, Data, Opening, Threads
+from stoker.cli.printing import byte_size, progress_bar, show_errors, show_rows
+from stoker.core.caches import cache_folder
+from stoker.core.errors import ConfigError
+from stoker.loader import sweep
+
+
+def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -> None:
+    """Fill the seek cache ahead, so that the first epoch is as fast as the later ones."""
+    folder = cache_folder()
+    if folder is None:
+        raise ConfigError("STOKER_CACHE is off, so there is no cache to fill.")
+    source = opening.open(data)
+    with progress_bar("Indexing", len(source)) as advance:
+        findings = sweep.check(source, threads, advance)
+    tally, errors = findings.tally, findings.errors
+    show_errors(errors)
+    show_rows(
+        [
+            ("indexed now", f"{tally.cache_added:,}"),
+            ("indexed before", f"{tally.cache_hits:,}"),
+            (
+                "not indexed",
+                f"{len(source) - len(errors) - tally.cache_added - tally.cache_hits:,} (small, or not baseline JPEG)",
+            ),
+            ("bad", f"{len(errors):,}"),
+            ("cache", f"{byte_size(sum(file.size for file in folder.files('seek')))} in {folder.path}"),
+        ]
+    )
+    if findings.cache_trouble:
+        raise ConfigError(f"The seek cache could not be filled: {findings.cache_trouble}.")

@@ -1,0 +1,45 @@
+"""Dispatches to a subcommand, and turns its errors into a line of text and an exit status."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from stoker import __version__
+from stoker.cli import bench, cache, check, index, info, mean, preview
+from stoker.core.errors import StokerError, printable
+
+app = App(
+    name="stoker",
+    help="Inspect, check and time datasets.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for command in (info.info, preview.preview, check.check, mean.mean, bench.bench, index.index, cache.cache):
+    app.command(command)
+
+
+def main() -> None:
+    """Exits with 1 for a fault in the data or the arguments' values, and 2 for wrong usage."""
+    warnings.showwarning = _show_warning
+    try:
+        status = app(exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        status = 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        status = 141
+    except (StokerError, OSError) as error:
+        print("error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print("warning:", printable(str(message)), file=sys.stderr)

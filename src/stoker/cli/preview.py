@@ -1,0 +1,40 @@
+"""`stoker preview`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from PIL import Image
+
+import stoker
+from stoker.cli.options import PLAIN, Count, Data, Opening, RecipeName, recipe_named
+from stoker.core.errors import ConfigError, printable
+from stoker.core.sheet import contact_sheet
+
+
+def preview(
+    data: Data,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")] = Path("preview.png"),
+    recipe: RecipeName = "train",
+    size: Count = 224,
+    count: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=512))] = 32,
+    seed: int = 0,
+    opening: Opening = PLAIN,
+) -> None:
+    """Save a labelled contact sheet of augmented samples.
+
+    Args:
+        output: The picture to write.
+        size: The side of the crop.
+        count: How many samples to show.
+        seed: Decides the samples and their augmentation.
+    """
+    if output.suffix.lower() not in Image.registered_extensions():
+        raise ConfigError(f"{output} must end in an image's suffix, such as .png or .jpg.")
+    source, ops = opening.open(data), recipe_named(recipe, size)
+    with stoker.Loader(source, ops, batch_size=count, shuffle=True, seed=seed, shard=(0, 1), on_error="mask") as loader:
+        batch = next(iter(loader))
+    contact_sheet(batch, batch.valid, batch._looks, count).save(output)
+    print(printable(f"Saved {len(batch.index)} samples to {output}"))

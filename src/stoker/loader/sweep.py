@@ -1,0 +1,112 @@
+"""Passes over a whole source that make no batches: checking it, filling the seek cache, and taking its mean."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.sample import Source
+from stoker.loader.cores import default_threads
+from stoker.loader.preparer import Preparer
+from stoker.media.canvas import Canvas
+from stoker.media.painter import Painter, Tally
+from stoker.media.seek_cache import seek_cache
+from stoker.ops._recipe import Recipe
+from stoker.order.schedule import Row
+
+T = TypeVar("T")
+Advance = Callable[[int], object]  # is told how many more samples are done
+
+_CHUNK = 8
+
+
+@dataclass
+class Findings:
+    errors: list[SampleError] = field(default_factory=list)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)  # of (width, height)
+    tally: Tally = field(default_factory=Tally)
+    cache_trouble: str | None = None
+
+
+def check(source: Source, threads: int | None, advance: Advance) -> Findings:
+    """Finds every sample good or bad, as a loader would, and fills the seek cache on the way."""
+    findings = Findings()
+    findings.sizes.update(_sweep(source, (), _verdict, findings, threads, advance))
+    return findings
+
+
+def channel_moments(
+    source: Source, ops: Any, threads: int | None, advance: Advance
+) -> tuple[list[float], list[float], Findings]:
+    """The mean and the deviation of each channel over all pixels of the good samples, on the 0 to 1 scale."""
+    findings = Findings()
+    counts: Any = 0
+    for histogram in _sweep(source, ops, _histogram, findings, threads, advance):
+        if np.shape(counts) not in ((), histogram.shape):
+            raise ConfigError("The images differ in their number of channels.")
+        counts = counts + histogram
+    if np.ndim(counts) == 0:
+        raise findings.errors[0]
+    shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+    mean = shares @ levels
+    return mean.tolist(), np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)).tolist(), findings
+
+
+def _verdict(canvas: Canvas) -> tuple[int, int]:
+    size = canvas.width, canvas.height
+    canvas.crop(0, 0, 1, 1)  # no crop changes the verdict, so the least will do
+    canvas.pixels()
+    return size
+
+
+def _histogram(canvas: Canvas) -> NDArray[np.int64]:
+    if canvas.floats:
+        raise ConfigError("The mean is taken of 8-bit images, and these are floats.")
+    pixels = canvas.pixels()
+    order = range(canvas.channels)[:: -1 if canvas.reverses else 1]
+    return np.array([np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in order])
+
+
+def _sweep(
+    source: Source, ops: Any, visit: Callable[[Canvas], T], findings: Findings, threads: int | None, advance: Advance
+) -> Iterator[T]:
+    """What `visit` makes of each good sample, in order."""
+    preparer, cache = Preparer(source, Recipe(ops)), seek_cache()
+
+    def work(indices: range) -> tuple[list[T | SampleError], Tally]:
+        painter, results = Painter(cache), list[T | SampleError]()
+        for index, canvas in zip(indices, preparer.prepare([Row(i, 0, 0) for i in indices], painter), strict=True):
+            if isinstance(canvas, SampleError):
+                results.append(canvas)
+            elif canvas.source is not None:
+                try:
+                    results.append(visit(canvas))
+                except BadImageError as error:
+                    results.append(SampleError(index, canvas.name, error.op, error))
+        return results, painter.tally
+
+    threads = threads or default_threads()
+    chunks = (range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK))
+    running: deque[tuple[int, Future[Any]]] = deque()
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            while True:
+                while len(running) < 4 * threads and (chunk := next(chunks, None)):
+                    running.append((len(chunk), pool.submit(work, chunk)))
+                if not running:
+                    return
+                count, future = running.popleft()
+                results, tally = future.result()
+                findings.tally.add(tally)
+                findings.errors += [result._without_frames() for result in results if isinstance(result, SampleError)]
+                yield from (result for result in results if not isinstance(result, SampleError))
+                advance(count)
+    finally:
+        if cache:
+            cache.flush()
+            findings.cache_trouble = cache.trouble
