@@ -53,7 +53,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         used = inspect.getclosurevars(value)
         yield from ((f" (which uses {name})", item) for name, item in {**used.nonlocals, **used.globals}.items())
         yield ".__defaults__", value.__defaults__
-    elif not inspect.ismodule(value):
+    if not (inspect.ismodule(value) or inspect.isroutine(value)):
         names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
         yield from ((f".{name}", getattr(value, name, None)) for name in names if not name.startswith("__"))
         if not inspect.isclass(value):

@@ -231,6 +231,8 @@ class Loader:
 
     # What code written for DataLoader looks for. Lightning tells the epoch through `sampler.set_epoch`.
 
+    batch_sampler = None
+
     @property
     def dataset(self) -> Source:
         return self._settings.source

@@ -58,9 +58,11 @@ class SeekCache:
         self._start_afresh()
 
     def find(self, key: int) -> Entry | None:
-        if time.monotonic() >= self._refresh_at and self._upkeep.acquire(blocking=False):
+        # Only the first look at the folder is worth a wait: without it, a thread would miss entries that are there.
+        if time.monotonic() >= self._refresh_at and self._upkeep.acquire(timeout=0 if self._refresh_at else 1.0):
             try:
-                self._refresh()
+                if time.monotonic() >= self._refresh_at:
+                    self._refresh()
             finally:
                 self._upkeep.release()
         if pending := self._pending.get(key):

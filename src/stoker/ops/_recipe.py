@@ -19,7 +19,7 @@ from stoker.ops._user import Call, Map
 from stoker.ops._values import Normalize, RandomErasing
 
 _CONTAINERS = (RandomApply, RandomChoice, Views)
-_FLIPS = (RandomHorizontalFlip, RandomVerticalFlip)
+_ON_FLOATS = (Normalize, RandomErasing, RandomHorizontalFlip, RandomVerticalFlip)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _call(op: Map | Call, canvas: Canvas, draws: Draws, tally: Tally) -> None:
 class _Builder:
     def __init__(self) -> None:
         self._counts = Counter[str]()
-        self._on_tensor = False
+        self._on_tensor = self._in_floats = False  # as far as can be told before the ops run
 
     def build(self, ops: Any) -> tuple[Node, ...]:
         nodes: list[Node] = []
@@ -157,18 +157,21 @@ class _Builder:
                 )
             try:
                 op, original = translate(item, self._on_tensor), Call(item, self._on_tensor)
+                if self._in_floats and hasattr(op, "_plan") and op is not AS_IT_IS and not isinstance(op, _ON_FLOATS):
+                    raise ConfigError("the image is in floats by then. Move it before the step that makes them")
             except ConfigError as error:
                 op, name, why_unfused = Call(item, self._on_tensor), _name_of(item), str(error).rstrip(".")
             self._on_tensor = gives_tensor(item, self._on_tensor)
+        self._in_floats = isinstance(op, Normalize) or (self._in_floats and (self._on_tensor or not why_unfused))
 
         kind = type(op).__name__
         key, account = key_of(f"op {kind}", self._counts[kind]), FIRST_OP + self._counts.total()
         self._counts[kind] += 1
         if not isinstance(op, _CONTAINERS):
             return Node(op, name, key, account, (), original, why_unfused)
-        on_tensor, branches = self._on_tensor, []
+        before, branches = (self._on_tensor, self._in_floats), []
         for branch in op._branches():
-            self._on_tensor = on_tensor
+            self._on_tensor, self._in_floats = before
             branches.append(self.build(branch))
         return Node(op, name, key, account, tuple(branches))
 
@@ -191,9 +194,7 @@ def _mixes(node: Node) -> bool:
 
 
 def _takes_floats(op: Any) -> bool:
-    if op is TO_FLOATS or op is AS_IT_IS:
-        return False
-    return isinstance(op, (Normalize, RandomErasing, *_FLIPS))
+    return op is not TO_FLOATS and isinstance(op, _ON_FLOATS)
 
 
 def _check_order(nodes: Sequence[Node], floats: bool = False) -> bool:

@@ -1,6 +1,7 @@
 """Turns the text of a list's labels into one array: integers, floats, or the numbers of class names."""
 
 import re
+import unicodedata
 from array import array
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import warn
+from stoker.sources.names import has_image_suffix
 from stoker.sources.text import LineError, at_line, has_raw_bytes
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NEARLY_NUMBERS = re.compile(r"[\[(]?[-+\u2212]?[0-9.][-+0-9.,;|'\s]*[\])%]?")
-_DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9][0-9]{0,2},[0-9]{3}$)[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -27,11 +29,12 @@ class Labels:
 
     def __init__(self, path: Path, classes: list[str] | None, decimal_comma: bool) -> None:
         self._path, self._classes, self._decimal_comma = path, classes, decimal_comma
-        self._names = {name: label for label, name in enumerate(classes or ())}
+        self._names = {_composed(name): label for label, name in enumerate(classes or ())}
         self._numeric_names = any(map(is_number, self._names))
         self._values: array[Any] = array("q")
         self._first: tuple[int, list[str]] | None = None
         self._named = False
+        self._marks: dict[str, tuple[int, str] | None] = {}  # None once a cell shows that the mark is a decimal one
 
     def add(self, line: int, cells: list[str]) -> None:
         if self._first is None:
@@ -44,11 +47,11 @@ class Labels:
                 )
             for cell in cells:
                 if self._classes is not None:
-                    self._values.append(self._known_class(cell))
+                    self._values.append(self._known_class(_composed(cell)))
                 elif self._named:
-                    self._add_name(cell)
+                    self._add_name(_composed(cell))
                 else:
-                    self._add_number(cell)
+                    self._add_number(line, cell)
         except LineError as error:
             raise at_line(self._path, line, error) from None
 
@@ -57,14 +60,24 @@ class Labels:
         width = len(self._first[1]) if self._first else 0
         if width == 0:
             return None, self._classes
-        labels: NDArray[Any] = np.array(self._values, np.int64 if self._values.typecode == "q" else np.float32)
+        for line, cell in filter(None, self._marks.values()):
+            raise at_line(
+                self._path, line, f"the mark in {cell} may stand for decimals or for thousands. Write it otherwise."
+            )
+        labels: NDArray[Any] = np.array(self._values)
+        # Whole numbers written with a point are floats, unless a float32 would change them.
+        if labels.dtype.kind == "f":
+            whole = (labels == labels.round()).all() and 2**24 < np.abs(labels).max() < 2**53
+            labels = labels.astype(np.int64 if whole else np.float32)
         labels = labels.reshape(-1, width) if width > 1 else labels
         if self._classes is not None or not self._named:
             return labels, self._classes
         classes = sorted(self._names)
         alike: dict[str, str] = {}
         for name in classes:
-            if (other := alike.setdefault(" ".join(name.casefold().split()), name)) != name:
+            if (
+                other := alike.setdefault(re.sub(r"[\s._]", "", unicodedata.normalize("NFKC", name).casefold()), name)
+            ) != name:
                 warn(f"{self._path}: {other!r} and {name!r} are taken as two classes.")
                 break
         return np.argsort([self._names[name] for name in classes]).astype(np.int64)[labels], classes
@@ -90,18 +103,27 @@ class Labels:
                     f"the label {cell} is a number, and line {self._first[0]} has the name {self._first[1][0]!r:.100}. "
                     "Give classes=[...] to use both."
                 )
+            if has_image_suffix(cell):
+                raise LineError(
+                    f"the label {cell!r:.100} is a second image's name. Give classes=[...] if it is a class."
+                )
             if has_raw_bytes(cell):
                 raise LineError(f"the label {cell!r:.100} is not UTF-8. Give the file's encoding=, such as 'cp1252'.")
             self._names[cell] = len(self._names)
         self._values.append(self._names[cell])
 
-    def _add_number(self, cell: str) -> None:
+    def _add_number(self, line: int, cell: str) -> None:
         if _INTEGER.fullmatch(cell):
             if not -(2**63) <= (whole := int(cell)) < 2**63:
                 raise LineError(f"the label {cell} does not fit in 64 bits.")
             self._values.append(whole)
             return
-        if self._decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
+        if self._decimal_comma and is_number(cell.replace(",", ".")):
+            mark = "," if "," in cell else "."
+            if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+                self._marks.setdefault(mark, (line, cell))
+            else:
+                self._marks[mark] = None
             cell = cell.replace(",", ".")
         if not cell:
             raise LineError("a label is empty.")
@@ -118,3 +140,8 @@ class Labels:
         if self._values.typecode == "q":
             self._values = array("d", self._values)
         self._values.append(float(cell))
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accented letter as two characters."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)

@@ -12,7 +12,7 @@ from pathlib import Path
 from stoker.core.errors import FormatError, printable
 from stoker.sources.list_labels import is_number
 from stoker.sources.names import IMAGE_SUFFIXES, has_image_suffix
-from stoker.sources.text import LineError, at_line, has_raw_bytes
+from stoker.sources.text import LineError, as_file_name, at_line, has_raw_bytes
 
 _DELIMITERS = "\t,;|"
 _LONGEST_PREAMBLE = 20
@@ -53,12 +53,15 @@ class Rows:
             try:
                 name, cells = split(line)
                 if name or cells:
-                    yield number, self._checked(name), cells
+                    yield number, as_file_name(self._checked(name)), cells
             except LineError as error:
                 raise at_line(self._path, number, error) from None
 
     def exists(self, name: str) -> bool:
-        return any(os.path.isfile(os.path.join(self._root, spelling)) for spelling in {name, name.replace("\\", "/")})
+        return any(
+            os.path.isfile(os.path.join(self._root, as_file_name(spelling)))
+            for spelling in {name, name.replace("\\", "/")}
+        )
 
     def _is_comment(self, line: str) -> bool:
         if not line.lstrip().startswith("#"):
@@ -84,7 +87,7 @@ class Rows:
         raise at_line(
             self._path,
             preamble[0][0],
-            f"neither it nor the lines after it name an image file; it reads {preamble[0][1]!r:.200}. A line is a path, "
+            f"no line from here on names an image file; this one is {preamble[0][1]!r:.200}. A line is a path, "
             f"then its labels. Relative paths start at {self._root}, or at root=.",
         )
 
@@ -146,7 +149,8 @@ class Rows:
         numeric = all(i < len(values) and is_number(values[i].replace(",", ".")) for i in others)
         if len(others) > 1 and (not numeric or len(named) > 1 or others[0] < path_column):
             raise LineError(
-                f"it is unclear which of the columns {[header[i] for i in others]} is the label. Give label=."
+                f"it is unclear which of the columns {[header[i] for i in others]} make the label, since they are not all "
+                "numbers that follow the path. Give label=, with one name or several."
             )
         return others, len(header)
 

@@ -1,6 +1,7 @@
 """Reads text files as people save them, a line at a time."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -30,10 +31,10 @@ def guess_encoding(path: Path) -> str | None:
     with open(path, "rb") as file:
         head = file.read(4096)
     encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    if encoding is None and b"\0" in head:
+    if encoding is None and head.count(0) > len(head) // 8:
         encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
     text = head.decode(encoding or "utf-8", "ignore")
-    is_text = not any(character < " " and character not in "\t\n\r\f\x1a" for character in text)
+    is_text = not any(character < " " and character not in "\t\n\r\f\x1a" for character in text[:256])
     return (encoding or "utf-8") if is_text else None
 
 
@@ -60,3 +61,8 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 def has_raw_bytes(text: str) -> bool:
     return not text.isascii() and any("\udc80" <= character <= "\udcff" for character in text)
+
+
+def as_file_name(text: str) -> str:
+    """Names on disk are taken to be UTF-8, also where the locale says ASCII."""
+    return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
