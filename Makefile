@@ -1,0 +1,61 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+SOURCES := pyproject.toml CMakeLists.txt $(shell find src native -not -path '*/__pycache__*')
+CPP := $(filter %.cpp %.h,$(SOURCES))
+
+.PHONY: demo test lint test-native test-arm wheel clean
+
+# The main job, on generated pictures or on DATA=folder. The shell reads DATA, so that any name stays one word.
+demo: $(VENV)/.stoker
+	$(BIN)/python examples/demo.py $${DATA:+"$$DATA"}
+
+test: $(VENV)/.stoker $(VENV)/.tools
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.stoker $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	echo $(filter-out native/bindings/% native/tests/%,$(filter %.cpp,$(CPP))) | \
+		xargs -P 2 -n 1 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++17 -Inative'
+
+# The kernels under ASan and UBSan, with seeded mutations of JPEGs and of cache entries.
+test-native: build/fixtures $(VENV)/.tools
+	$(BIN)/cmake -S . -B build/sanitized -GNinja -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=ON -DSTOKER_SANITIZE=ON
+	$(BIN)/cmake --build build/sanitized
+	build/sanitized/native_tests build/fixtures
+
+# The same tests for aarch64, which must give the same bytes. Needs g++-aarch64-linux-gnu and qemu-user.
+test-arm: test-native
+	$(BIN)/cmake -S . -B build/arm -GNinja -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=ON -DCMAKE_SYSTEM_NAME=Linux \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static
+	$(BIN)/cmake --build build/arm
+	qemu-aarch64 build/arm/native_tests build/fixtures 100 > build/arm/result
+	build/sanitized/native_tests build/fixtures 100 | diff - build/arm/result
+
+wheel: $(VENV)/.tools
+	$(BIN)/python -m build --outdir dist
+
+clean:
+	rm -rf build dist
+
+build/fixtures: native/tests/make_fixtures.py $(VENV)/.tools
+	$(BIN)/python $< $@
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.stoker: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install --quiet ".[all]"
+	touch $@
+
+$(VENV)/.tools: requirements-dev.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -r $<
+	touch $@

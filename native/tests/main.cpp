@@ -1,0 +1,282 @@
+// Tests of the kernels alone, for the sanitizers and for CPUs under emulation.
+// Usage: native_tests FIXTURES [ROUNDS], where make_fixtures.py filled the folder FIXTURES.
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
+#include "core/draws.h"
+#include "render/renderer.h"
+
+namespace {
+
+using namespace stoker;
+using Content = std::vector<uint8_t>;  // of exactly its size, so that ASan sees any read past the end
+
+#define CHECK(condition)                                                \
+  if (!(condition)) {                                                   \
+    std::fprintf(stderr, "line %d: %s failed\n", __LINE__, #condition); \
+    std::exit(1);                                                       \
+  }
+
+struct Fixture {
+  Content jpeg, rgb;
+};
+
+struct Result {
+  bool irregular = true, used_entry = false;
+  Content pixels;
+};
+
+struct Program {
+  std::vector<render::Step> steps;
+  int width, height;
+  color::DType dtype = color::DType::uint8;
+  bool interleaved = true;
+  int orientation = 1;
+};
+
+// Of every result, so that runs on different CPUs can be compared.
+uint64_t checksum = 0;
+
+Content read(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+int between(Draws& draws, int low, int high) { return low + static_cast<int>(draws.below(high - low + 1)); }
+
+Result run_once(const render::Encoded& file, const Program& program, const Content& entry) {
+  static render::Renderer renderer;
+  color::Target target{nullptr,
+                       1,
+                       program.width,
+                       program.height,
+                       3,
+                       program.interleaved,
+                       false,
+                       program.dtype,
+                       {0.017f, 0.5f, -300.0f},
+                       {-2.1f, 1e-6f, 7.0f}};
+  Result result;
+  result.pixels.resize(target.image_size());
+  target.data = result.pixels.data();
+  render::Job job;
+  job.encoded = &file;
+  job.orientation = program.orientation;
+  job.entry.bytes = {entry.data(), entry.size()};
+  job.outputs.push_back({program.steps, &target, 0});
+  render::Stopwatch stopwatch;
+  const render::Outcome outcome = renderer.run(job, stopwatch);
+  result.irregular = outcome.irregular;
+  result.used_entry = outcome.used_entry;
+  return result;
+}
+
+// Runs on every instruction set, and checks that they agree.
+Result run(const render::Encoded& file, const Program& program, const Content& entry = {}) {
+  select_isa(Isa::portable);
+  Result first = run_once(file, program, entry);
+  for (const Isa isa : supported_isas()) {
+    if (isa == Isa::portable) continue;
+    select_isa(isa);
+    const Result other = run_once(file, program, entry);
+    CHECK(other.irregular == first.irregular && other.pixels == first.pixels);
+  }
+  checksum = digest({first.pixels.data(), first.pixels.size()}, checksum).key;
+  return first;
+}
+
+Rect random_rect(Draws& draws, int width, int height) {
+  const int x = between(draws, 0, width - 1), y = between(draws, 0, height - 1);
+  return {x, y, between(draws, 1, width - x), between(draws, 1, height - y)};
+}
+
+Program crop(const Rect& rect) {
+  const auto axis = [](int start, int size) {
+    return resample::Axis{start, size, 0, size, 0, size, 0, 0, size};
+  };
+  const resample::Window window{axis(rect.x, rect.width),   axis(rect.y, rect.height),
+                                resample::Filter::nearest,  true,
+                                resample::Border::constant, {}};
+  return {{{window}}, rect.width, rect.height};
+}
+
+// Fixtures are too small to earn an entry, so this gives one any budget.
+Content entry_for(const render::Encoded& file, size_t budget) {
+  jpeg::Decoder decoder;
+  CHECK(decoder.decode(*file.header, {0, 0, 1, 1}, nullptr));
+  const std::string entry = jpeg::pack_entry(decoder.notes(), *file.header, file.digest, budget);
+  CHECK(entry.size() <= budget);
+  return {entry.begin(), entry.end()};
+}
+
+void crops_equal_pillows(const Fixture& fixture, Draws& draws, int rounds) {
+  render::Encoded file;
+  file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
+  const int width = file.header->width, height = file.header->height;
+  CHECK(run(file, {{}, width, height}).pixels == fixture.rgb);
+  for (int round = 0; round < rounds / 10; ++round) {
+    const Rect rect = random_rect(draws, width, height);
+    const Content entry = round % 4 ? entry_for(file, between(draws, 30, 600)) : Content();
+    const Result result = run(file, crop(rect), entry);
+    CHECK(!result.irregular && result.used_entry == !entry.empty());
+    for (ptrdiff_t y = 0; y < rect.height; ++y) {
+      const uint8_t* expected = &fixture.rgb[((rect.y + y) * width + rect.x) * 3];
+      CHECK(std::equal(expected, expected + ptrdiff_t{3} * rect.width, &result.pixels[y * rect.width * 3]));
+    }
+  }
+}
+
+Content mutated(Content content, Draws& draws, size_t head) {
+  for (int edits = between(draws, 1, 4); edits > 0 && !content.empty(); --edits) {
+    const size_t at = draws.below(draws.below(2) ? std::min(head, content.size()) : content.size());
+    const auto position = content.begin() + static_cast<ptrdiff_t>(at);
+    const uint64_t kind = draws.below(16);
+    if (kind == 0) content.resize(at);
+    if (kind == 1) content.erase(position);
+    if (kind == 2) content.insert(position, draws.bits() & 255);
+    if (kind == 3) std::fill_n(position, std::min<size_t>(content.size() - at, 40), 0);
+    if (kind == 4) *position = 0xFF;
+    if (kind > 4) *position ^= kind > 10 ? draws.bits() & 255 : 1 << draws.below(8);
+  }
+  return {content.begin(), content.end()};
+}
+
+// Returns how many of them were decoded.
+int mutated_jpegs_stay_in_bounds(const Fixture& fixture, Draws& draws, int rounds) {
+  int decoded = 0;
+  for (int round = 0; round < rounds; ++round) {
+    const Content content = mutated(fixture.jpeg, draws, 700);
+    render::Encoded file;
+    file.borrow({content.data(), content.size()});
+    if (!file.header || int64_t{file.header->width} * file.header->height > 1 << 20) continue;
+    decoded += !run(file, crop(random_rect(draws, file.header->width, file.header->height))).irregular;
+  }
+  return decoded;
+}
+
+void mutated_entries_are_refused_or_harmless(const Fixture& fixture, Draws& draws, int rounds) {
+  render::Encoded file;
+  file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
+  const Content sound = entry_for(file, 400);
+  for (int round = 0; round < rounds / 2 && !sound.empty(); ++round) {
+    Content entry = mutated(sound, draws, 32);
+    const Program program = crop(random_rect(draws, file.header->width, file.header->height));
+    CHECK(run(file, program, entry).pixels == run(file, program, sound).pixels);
+    // Even a forgery with a good seal must keep the decoder inside its buffers.
+    if (entry.size() > 8) put(entry.data(), jpeg::seal({entry.data() + 8, entry.size() - 8}, file.digest));
+    run(file, program, entry);
+  }
+}
+
+resample::Axis random_axis(Draws& draws, int source) {
+  resample::Axis axis{};
+  axis.start = between(draws, 0, source / 2);
+  axis.length = between(draws, 1, source - axis.start);
+  axis.mirror_in = between(draws, 0, 1);
+  axis.resized = draws.below(4) ? between(draws, 1, draws.below(2) ? 8 : 150) : axis.length;
+  axis.kept_start = between(draws, 0, axis.resized / 2);
+  axis.kept = between(draws, 1, axis.resized - axis.kept_start);
+  axis.mirror_out = between(draws, 0, 1);
+  axis.offset = draws.below(2) ? 0 : between(draws, -20, 20);
+  axis.size = draws.below(2) ? axis.kept : between(draws, 1, 100);
+  return axis;
+}
+
+Program random_program(Draws& draws, const jpeg::Header& header) {
+  Program program{{},
+                  header.width,
+                  header.height,
+                  static_cast<color::DType>(draws.below(4)),
+                  draws.below(2) == 0,
+                  between(draws, 1, 8)};
+  if (program.orientation >= 5) std::swap(program.width, program.height);
+  for (int count = between(draws, 0, 3); count > 0; --count) {
+    const auto filter = static_cast<resample::Filter>(draws.below(3));
+    const Fill fill{9, static_cast<uint8_t>(draws.below(2) ? 9 : 200), 9, 0};
+    const auto real = [&](double reach) { return (2 * draws.uniform() - 1) * reach; };
+    const uint64_t kind = draws.below(6);
+    if (kind < 3) {
+      const resample::Window window{random_axis(draws, program.width),
+                                    random_axis(draws, program.height),
+                                    filter,
+                                    draws.below(3) > 0,
+                                    static_cast<resample::Border>(draws.below(4)),
+                                    fill};
+      program.steps.push_back({window});
+      program.width = window.x.size;
+      program.height = window.y.size;
+    } else if (kind == 3) {
+      const double reach = draws.below(8) ? 2 : 1e30;
+      const resample::Warp warp{{real(reach), real(reach), real(50), real(reach), real(2), real(50)},
+                                between(draws, 1, 70),
+                                between(draws, 1, 70),
+                                filter,
+                                fill};
+      program.steps.push_back({warp});
+      program.width = warp.width;
+      program.height = warp.height;
+    } else if (kind == 4) {
+      program.steps.push_back(
+          {resample::Blur{between(draws, 0, program.width - 1), between(draws, 0, program.height - 1),
+                          0.1 + 4 * draws.uniform()}});
+    } else {
+      program.steps.push_back(
+          {color::Adjustment{static_cast<color::Tone>(draws.below(10)), real(draws.below(4) ? 2 : 1e12)}});
+    }
+  }
+  return program;
+}
+
+void instruction_sets_agree_on_random_steps(const Fixture& fixture, Draws& draws, int rounds) {
+  render::Encoded file;
+  file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
+  for (int round = 0; round < rounds; ++round)
+    CHECK(!run(file, random_program(draws, *file.header)).irregular);
+}
+
+void colour_conversion_agrees_for_every_chroma() {
+  for (int cb = 0; cb < 256; ++cb) {
+    Content first;
+    for (const Isa isa : supported_isas()) {
+      select_isa(isa);
+      Content rows(768, cb);
+      for (int x = 0; x < 256; ++x) {
+        rows[x] = static_cast<uint8_t>(x * 7 + cb);
+        rows[512 + x] = x;
+      }
+      jpeg::kernels().ycc_to_rgb(rows.data(), &rows[256], &rows[512], 256, &rows[256], &rows[512]);
+      if (first.empty()) first = rows;
+      CHECK(rows == first);
+    }
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  CHECK(count >= 2);
+  const int rounds = count > 2 ? static_cast<int>(std::strtol(arguments[2], nullptr, 10)) : 500;
+  std::vector<std::filesystem::path> paths;
+  for (const auto& entry : std::filesystem::directory_iterator(arguments[1])) {
+    if (entry.path().extension() == ".jpg") paths.push_back(entry.path());
+  }
+  std::sort(paths.begin(), paths.end());
+  CHECK(!paths.empty());
+
+  Draws draws(1);
+  size_t decoded = 0;
+  for (auto& path : paths) {
+    const Fixture fixture{read(path), read(path.replace_extension(".rgb"))};
+    crops_equal_pillows(fixture, draws, rounds);
+    decoded += mutated_jpegs_stay_in_bounds(fixture, draws, rounds);
+    mutated_entries_are_refused_or_harmless(fixture, draws, rounds);
+    instruction_sets_agree_on_random_steps(fixture, draws, rounds);
+  }
+  colour_conversion_agrees_for_every_chroma();
+  CHECK(decoded * 20 > paths.size() * rounds);  // or the mutations test the header parser alone
+  std::printf("%zu files, %zu mutations decoded, checksum %016llx\n", paths.size(), decoded,
+              static_cast<unsigned long long>(checksum));
+}
