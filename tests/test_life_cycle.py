@@ -102,7 +102,8 @@ def test_nothing_is_kept_for_each_sample(photos):
 def test_a_forked_child_can_use_the_loader(photos, executor):
     code = """
         import os, sys, zlib, stoker
-        loader = stoker.Loader(stoker.open(sys.argv[1]), [stoker.ops.RandomCrop(64)], batch_size=4, executor=sys.argv[2])
+        source, recipe = stoker.open(sys.argv[1]), [stoker.ops.RandomCrop(64)]
+        loader = stoker.Loader(source, recipe, batch_size=4, executor=sys.argv[2])
         batches = iter(loader)
         next(batches)
         if child := os.fork():

@@ -157,7 +157,7 @@ def test_a_pickling_failure_names_the_attribute():
 
 
 def test_a_workers_error_and_death_reach_the_caller():
-    with pytest.raises(stoker.SampleError, match="sample 0.*KeyError"):
+    with pytest.raises(stoker.SampleError, match=r"sample 0.*KeyError"):
         stoker.Loader(numbered(2), [ops.Map(lambda sample, rng: sample["x"])], executor="processes", threads=1).peek()
     with pytest.raises(stoker.StokerError, match=r"ended with status 3 while it made the samples \[0\]"):
         stoker.Loader(numbered(2), [lambda image: os._exit(3)], executor="processes", threads=1).peek()

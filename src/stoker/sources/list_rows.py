@@ -149,8 +149,8 @@ class Rows:
         numeric = all(i < len(values) and is_number(values[i].replace(",", ".")) for i in others)
         if len(others) > 1 and (not numeric or len(named) > 1 or others[0] < path_column):
             raise LineError(
-                f"it is unclear which of the columns {[header[i] for i in others]} make the label, since they are not all "
-                "numbers that follow the path. Give label=, with one name or several."
+                f"it is unclear which of the columns {[header[i] for i in others]} make the label, since they "
+                "are not all numbers that follow the path. Give label=, with one name or several."
             )
         return others, len(header)
 

@@ -1,0 +1,46 @@
+"""The examples and the manual's code, run as they stand."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pictures import output_of, python
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+def example(name, *arguments):
+    return [sys.executable, ROOT / "examples" / name, *arguments]
+
+
+def test_the_demo_takes_a_folder(photos, tmp_path):
+    assert "images/s" in output_of(example("demo.py", photos), cwd=tmp_path)
+    assert Image.open(tmp_path / "demo-batch.png").width > 1000
+
+
+def test_a_killed_training_ends_with_the_same_weights(tmp_path):
+    *_, accuracy, weights = output_of(example("train_and_resume.py", tmp_path / "whole")).splitlines()
+    assert float(accuracy.split()[1]) >= 0.95
+    with subprocess.Popen(example("train_and_resume.py", tmp_path / "broken"), stdout=subprocess.PIPE) as job:
+        next(line for line in job.stdout if line.startswith(b"epoch 2"))
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+    first, *_, last = output_of(example("train_and_resume.py", tmp_path / "broken")).splitlines()
+    assert re.fullmatch(r"resuming in epoch \d, after (320|640|960) samples", first)
+    assert last == weights
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs(page, photos, tmp_path):
+    """Its blocks run in order, as one script, in a folder that holds the datasets that the manual names."""
+    (tmp_path / "imagenet").mkdir()
+    for split in ("train", "val"):
+        (tmp_path / "imagenet" / split).symlink_to(photos)
+    (tmp_path / "labels.csv").write_text("file,animal,age\na/00.jpg,cat,3\nb/01.jpg,dog,5\n")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    assert output_of(python(code + "\nprint('done')"), cwd=tmp_path).endswith("done\n")
