@@ -1,6 +1,7 @@
 """Bad samples raise, are replaced or are masked, and always in the same way."""
 
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -103,3 +104,12 @@ def test_a_masked_row_keeps_its_place_and_label(mixed, size):
 def test_a_mistake_in_the_recipe_is_not_taken_for_a_bad_file():
     with pytest.raises(stoker.ConfigError, match="mean has 2 values"):
         list(stoker.Loader(numbered(3), [ops.Normalize((0, 0), 1)], on_error="replace"))
+
+
+def test_a_masked_row_of_an_image_folder_keeps_its_label(photos, tmp_path):
+    from torchvision.datasets import ImageFolder
+
+    data = shutil.copytree(photos, tmp_path / "data")
+    (data / "c/23.jpg").write_bytes(b"")
+    batch = stoker.Loader(ImageFolder(data), TRAIN, batch_size=24, on_error="mask").peek()
+    assert (batch["label"][-1], batch.valid[-1]) == (2, False)

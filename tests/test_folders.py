@@ -160,3 +160,19 @@ def test_a_damaged_listing_is_ignored(listed, cache):
     for damaged in (b"", sound[:50], sound[:-9], sound.replace(b"699", b"966"), sound.replace(b'"deep"', b'"peed"', 1)):
         path.write_bytes(damaged)
         assert samples(stoker.open(listed)) == expected
+
+
+def test_a_link_to_a_class_that_is_gone_is_an_error(photos, tmp_path):
+    for name, target in (("a", "a"), ("b", "gone"), ("c", "c")):
+        (tmp_path / name).symlink_to(photos / target)
+    with pytest.raises(stoker.FormatError, match="/b: No such file"):
+        stoker.open(tmp_path)
+
+
+def test_a_folder_opened_one_level_too_high_draws_a_warning(photos, tmp_path):
+    (tmp_path / "training_set").symlink_to(photos)
+    with pytest.warns(UserWarning, match="Did you mean .*training_set"):
+        stoker.open(tmp_path)
+    (tmp_path / "test_set").symlink_to(photos)
+    with pytest.warns(UserWarning, match="look like splits"):
+        stoker.open(tmp_path)

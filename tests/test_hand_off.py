@@ -1,7 +1,10 @@
 """Batches as torch's and JAX's arrays, on the host and on a GPU."""
 
 import contextlib
+import ctypes
 import itertools
+import time
+import types
 
 import jax
 import numpy as np
@@ -53,40 +56,61 @@ def test_jax_is_not_left_to_cut_a_label():
 
 
 class LateDevice:
-    """Stands in for torch.cuda, with a device as slow as CUDA allows: no copy ends until somebody waits for it."""
+    """Stands in for torch's CUDA calls, as slow as CUDA allows: no copy ends until somebody waits for it."""
 
     def __init__(self, monkeypatch):
-        self.copies, self.sent = [], []  # those in flight, with the bytes that their sources held; the types of all
-        device = self
+        self.pinned, self.sent, self.checked = [], [], 0
+        self.queued, self.awaited, self.kept = None, [], []  # the side stream's copies; what the caller's stream knows
+        device, to, empty = self, torch.Tensor.to, torch.empty
 
         class Event:
             def record(self, stream):
-                self.copies, device.copies = device.copies, []
+                self.copies = device.queued
 
             def query(self):
                 return False
 
             def synchronize(self):
                 for address, content in self.copies:
-                    now = np.ctypeslib.as_array((np.ctypeslib.ctypes.c_uint8 * len(content)).from_address(address))
-                    assert now.tobytes() == content, "a buffer was reused while its copy was in flight"
+                    assert ctypes.string_at(address, len(content)) == content, "reused while its copy was in flight"
                 device.checked += len(self.copies)
 
-        def send_pinned(transfer, array):
-            self.copies.append((array.ctypes.data, array.tobytes()))
-            self.sent.append(array.dtype)
-            return torch.from_numpy(array.copy())
+        @contextlib.contextmanager
+        def on_side_stream(stream):
+            self.queued = []
+            yield
+            self.queued = None
 
-        self.checked = 0
-        stream = type("Stream", (), {"wait_event": lambda self, event: None})()
-        fakes = {"is_available": lambda: True, "current_device": lambda: 0, "Event": Event}
-        fakes |= dict.fromkeys(("Stream", "current_stream"), lambda _: stream)
-        for name, fake in (fakes | {"stream": contextlib.nullcontext}).items():
+        def move(tensor, place, **options):
+            if getattr(place, "type", None) != "cuda":
+                return to(tensor, place)
+            assert options == {"non_blocking": True}
+            assert self.queued is not None, "copied outside the side stream"
+            assert any(0 <= tensor.data_ptr() - memory.data_ptr() < memory.nbytes for memory in self.pinned)
+            if tensor.ndim == 4:
+                self.sent.append(tensor.dtype)
+                self.queued.append((tensor.data_ptr(), tensor.numpy().tobytes()))
+            return tensor.clone()
+
+        def pin(tensor):
+            self.pinned.append(tensor)
+            return tensor
+
+        stream = types.SimpleNamespace(wait_event=self.awaited.append)
+        fakes = {"is_available": lambda: True, "current_device": lambda: 0, "Event": Event, "Stream": str}
+        fakes |= {"current_stream": lambda _: stream, "stream": on_side_stream, "device": contextlib.nullcontext}
+        for name, fake in fakes.items():
             monkeypatch.setattr(torch.cuda, name, fake)
-        monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-        monkeypatch.setattr("stoker.device.cuda.Transfer.send_pinned", send_pinned)
-        monkeypatch.setattr("stoker.device.cuda.Transfer.send", lambda _, value: torch.tensor(value))
-        monkeypatch.setattr("stoker.device.cuda.SideStream.pinned", lambda _, size: np.empty(size, np.uint8))
+        monkeypatch.setattr(torch.Tensor, "to", move)
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pin(tensor.clone()))
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, _: self.kept.append(tensor.data_ptr()))
+        monkeypatch.setattr(torch, "empty", lambda size, dtype, pin_memory: pin(empty(size, dtype=dtype)))
+
+    def check_handed_over(self, batch):
+        assert len(self.awaited) == 1
+        assert {part.data_ptr() for part in (*batch.values(), batch.index, batch.valid)} <= set(self.kept)
+        self.awaited.clear()
+        self.kept.clear()
 
 
 @pytest.mark.parametrize("device", ["stand-in", pytest.param("real", marks=needs_gpu)])
@@ -100,9 +124,28 @@ def test_a_device_gives_the_hosts_values(monkeypatch, device, recipe, dtype, lay
         for ours, theirs in zip(loader, on_host, strict=True):
             assert ours["image"].is_cuda == (device == "real")
             torch.testing.assert_close(dict(ours.to("cpu")), dict(theirs))
+            if late:
+                late.check_handed_over(ours)
     if late:
-        assert set(late.sent) == {np.dtype(np.uint8)}
+        assert set(late.sent) == {torch.uint8}
         assert late.checked == len(late.sent) >= 10
+
+
+def test_the_next_batch_is_sent_while_this_one_is_in_use(monkeypatch):
+    late = LateDevice(monkeypatch)
+    with make(device="cuda", threads=1) as loader:
+        for done, _ in enumerate(loader, 1):
+            if len(late.sent) == done + 1:
+                return
+            time.sleep(0.1)
+    pytest.fail("no batch was sent ahead")
+
+
+def test_rows_that_left_8_bits_early_reach_the_device(monkeypatch):
+    recipe = [*RECIPE, ops.RandomErasing(), ops.RandomVerticalFlip()]
+    expected = make(recipe, batch_size=40, output="torch").peek()["image"]
+    LateDevice(monkeypatch)
+    torch.testing.assert_close(make(recipe, batch_size=40, device="cuda").peek()["image"], expected)
 
 
 @needs_gpu

@@ -56,16 +56,17 @@ def test_a_process_ends_promptly_and_leaves_no_child(photos, executor, stuck, en
 
 
 def test_a_thousand_abandoned_loops_leave_nothing(photos):
-    loader, process = stoker.Loader(stoker.open(photos), TRAIN, batch_size=2, threads=2, shuffle=True), psutil.Process()
+    loader = stoker.Loader(stoker.open(photos), [ops.Resize((224, 224))], batch_size=2, threads=2, shuffle=True)
+    process = psutil.Process()
 
     def held_after(loops):
         for _ in range(loops):
             next(iter(loader))
         gc.collect()
-        return np.array([threading.active_count(), process.num_fds(), len(gc.get_objects())])
+        return np.array([threading.active_count(), process.num_fds(), len(gc.get_objects()), process.memory_info().rss])
 
     before = held_after(100)
-    assert (held_after(1000) - before <= [0, 4, 300]).all()  # a thread may be in the middle of a file
+    assert (held_after(1000) - before <= [0, 4, 300, 40e6]).all()  # a thread may be in the middle of a file
 
 
 def test_dropped_loaders_end_their_threads():
@@ -78,24 +79,20 @@ def test_dropped_loaders_end_their_threads():
     assert set(threading.enumerate()) <= before
 
 
-def test_nothing_is_kept_for_each_sample(photos):
-    """A million paths: later epochs and more threads add no objects."""
-
-    class Million:
-        def __len__(self):
-            return 10**6
-
-        def __getitem__(self, index):
-            return photos / "a/00.jpg", index
-
-    counts = []
-    for threads in (1, 8):
-        with stoker.Loader(Million(), TRAIN, batch_size=16, shuffle=True, threads=threads) as loader:
-            for _ in range(3):
-                assert len(list(zip(range(20), loader, strict=False))) == 20
-                gc.collect()
-                counts.append(len(gc.get_objects()))
-    assert max(counts) - min(counts) < 1500  # 1,920 samples went by
+def test_memory_levels_off_with_a_million_paths(photos, tmp_path):
+    (tmp_path / "list.txt").write_text("a/00.jpg 0\n" * 10**6)
+    code = """
+        import itertools, sys, psutil, stoker
+        source = stoker.open(sys.argv[1], root=sys.argv[2])
+        for threads in (1, 8):
+            recipe = [stoker.ops.RandomResizedCrop(32)]
+            with stoker.Loader(source, recipe, batch_size=64, shuffle=True, threads=threads) as loader:
+                for epoch in range(3):
+                    assert sum(1 for _ in itertools.islice(loader, 30)) == 30
+                    print(psutil.Process().memory_info().rss >> 20)
+    """
+    megabytes = list(map(int, output_of(python(code, tmp_path / "list.txt", photos)).split()))
+    assert max(megabytes) - megabytes[0] < 60  # the files that went by come to 500 MB
 
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])

@@ -183,3 +183,10 @@ def test_views_come_from_one_decode_with_draws_of_their_own():
         assert distance(image[0, ::-1], pillows(content).crop(box).convert(mode)) == 0
     assert sum(loader.stats()["seek_cache"].values()) == 1
     assert list(loader.spec) == ["image[0]", "image[1]", "image[2]", "label"]
+
+
+@pytest.mark.parametrize("late", [ops.RandomHorizontalFlip(), ops.RandomCrop(8), v2.RandomApply([v2.Resize((10, 12))])])
+def test_only_some_rows_may_get_an_op_after_normalize(late):
+    recipe = [ops.Normalize(MEAN, STD), ops.RandomErasing(), late]
+    singles = [batch["image"][0] for batch in stoker.Loader(numbered(24), recipe)]
+    np.testing.assert_array_equal(stoker.Loader(numbered(24), recipe, batch_size=24).peek()["image"], singles)

@@ -102,3 +102,25 @@ def test_a_dataset_may_move_but_not_change(photos, tmp_path):
 def test_a_wrong_state_is_refused(change, message):
     with pytest.raises(stoker.ConfigError, match=message):
         restored(make().state_dict() | change)
+
+
+def test_torchs_subsets_and_the_users_samplers_are_told_apart():
+    from torch.utils.data import Subset
+
+    class Every:
+        def __init__(self, step):
+            self.step = step
+
+        def order(self, source, seed, epoch):
+            return range(0, len(source), self.step)
+
+    with pytest.raises(stoker.ConfigError, match="differs in order"):
+        restored(make(shuffle=Every(2)).state_dict(), shuffle=Every(3))
+    first, second = (stoker.Loader(Subset(numbered(4), part)) for part in ([0, 1], [2, 3]))
+    with pytest.raises(stoker.ConfigError, match="differs in fingerprint"):
+        first.load_state_dict(second.state_dict())
+
+
+def test_a_trainer_may_not_drive_an_endless_loader_by_epochs():
+    with pytest.raises(stoker.ConfigError, match="max_steps"):
+        make(endless=True).sampler.set_epoch(0)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from pictures import MEAN, STD, TRAIN, distance, epochs, numbered, picture, pillows, through
 from PIL import ImageOps
-from torchvision import datasets, transforms
+from torchvision import datasets, transforms, tv_tensors
 from torchvision.transforms import v2
 
 import stoker
@@ -45,6 +45,10 @@ def test_a_callable_gets_a_pil_image_between_fused_runs():
     assert distance(ours, v2.Resize(20)(ImageOps.invert(v2.CenterCrop(41)(IMAGE)))) == 0
 
 
+def to_rgba(image):
+    return image.convert("RGB").convert("RGBA")
+
+
 def composed(api):
     to_floats = [api.ToTensor()] if api is transforms else [api.ToImage(), api.ToDtype(torch.float32, scale=True)]
     normalize = api.Normalize(MEAN, STD)
@@ -56,6 +60,17 @@ def composed(api):
         "turned": ([api.RandomRotation((30, 30), fill=7), api.RandomAffine((5, 5), shear=(3, 3)), *to_floats], None),
         "unknown": ([api.RandomSolarize(99, 1), api.CenterCrop(9), *to_floats], "RandomSolarize"),
         "on a tensor": ([*to_floats, api.Lambda(lambda x: x.flip(0) * 2), normalize], "Lambda"),
+        "another mode": ([lambda x: x.convert("HSV"), api.CenterCrop(9), api.Lambda(to_rgba), *to_floats], "<lambda>"),
+        "an array": ([lambda x: np.asarray(x, np.float32), api.ToTensor()], "<lambda>"),
+        "own tensor": (
+            [v2.functional.pil_to_tensor, api.CenterCrop(9), api.ConvertImageDtype(torch.float)],
+            "pil_to_tensor",
+        ),
+        "v2's advice": (
+            [v2.ToImage(), v2.ToDtype(torch.uint8, True), v2.CenterCrop(9), v2.ToDtype(torch.float, True)],
+            None,
+        ),
+        "by type": ([v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32, "others": None}, True)], "ToDtype"),
         "late resize": ([*to_floats, normalize, api.Resize(20)], "Resize"),
     }
 
@@ -66,7 +81,7 @@ def test_a_compose_gives_what_it_gives_in_torchvision(api, case):
     steps, unfused = composed(api)[case]
     loader = stoker.Loader([(IMAGE, 0)], api.Compose(steps), output="torch")
     torch.testing.assert_close(loader.peek()["image"][0], api.Compose(steps)(IMAGE), atol=1e-5, rtol=0)
-    named = re.findall(r"Not fused: (\w+)", loader.explain())
+    named = re.findall(r"Not fused: ([\w<>]+)", loader.explain())
     assert named == ([unfused] if unfused else [])
 
 
@@ -108,6 +123,13 @@ def test_a_finished_torch_dataset_gives_dataloaders_batches(photos, executor):
     with stoker.Loader(dataset, batch_size=7, **options) as loader:
         theirs = [tuple(batch) for batch in torch.utils.data.DataLoader(dataset, 7)]
         torch.testing.assert_close(list(loader), theirs, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (10,), (5, 7)])
+def test_views_and_other_tensors_come_as_from_dataloader(shape):
+    dataset = [(list(data) if len(shape) == 4 else data, i) for i, data in enumerate(torch.rand(3, *shape))]
+    ours = stoker.Loader(dataset, batch_size=3, output="torch", fields=("image", "label")).peek()
+    torch.testing.assert_close(ours, next(iter(torch.utils.data.DataLoader(dataset, 3))))
 
 
 def test_images_may_come_in_any_form(photos):

@@ -13,7 +13,7 @@ namespace stoker::bindings {
 namespace {
 
 struct File : render::Encoded {
-  nb::object owner;  // of borrowed bytes
+  std::unique_ptr<Exported> owner;  // of borrowed bytes
 };
 
 struct Target {
@@ -78,7 +78,7 @@ render::Step to_step(nb::handle tuple) {
   const size_t account = f.next<uint16_t>();
   switch (kind) {
     case Kind::window:
-      return {resample::Window{f.axis(), f.axis(), f.choice(Filter::bicubic), f.next<bool>(),
+      return {resample::Window{f.axis(), f.axis(), f.choice(Filter::lanczos), f.next<bool>(),
                                f.choice(resample::Border::symmetric), f.fill()},
               account};
     case Kind::warp: {
@@ -93,13 +93,30 @@ render::Step to_step(nb::handle tuple) {
     case Kind::blur:
       return {resample::Blur{f.integer(), f.integer(), f.real()}, account};
     default:
-      return {color::Adjustment{f.choice(color::Tone::equalize), f.real()}, account};
+      return {color::Adjustment{f.choice(color::Tone::offset), f.real(), f.real(), f.real()}, account};
   }
 }
 
 int to_int(Py_ssize_t size) {
   if (size > INT_MAX) throw nb::value_error("an array is too large");
   return static_cast<int>(size);
+}
+
+color::Centring to_centring(nb::handle tuple, const color::Target& target, std::deque<Exported>& arrays) {
+  Fields f(tuple);
+  const Exported& mean = arrays.emplace_back(f.object(), PyBUF_STRIDES);
+  const auto scale = f.next<std::vector<float>>(), shift = f.next<std::vector<float>>();
+  const size_t channels = target.channels;
+  if (target.interleaved || target.dtype != color::DType::float32 || mean->ndim != 3 || mean->itemsize != 4 ||
+      mean->shape[0] != target.channels || mean->shape[1] != target.height ||
+      mean->shape[2] != target.width || (mean->strides[2] != 4 && target.width > 1) ||
+      scale.size() != channels || shift.size() != channels) {
+    throw nb::value_error("a mean does not fit its target");
+  }
+  color::Centring centring{static_cast<const float*>(mean->buf), mean->strides[0] / 4, mean->strides[1] / 4};
+  std::copy(scale.begin(), scale.end(), centring.scale);
+  std::copy(shift.begin(), shift.end(), centring.shift);
+  return centring;
 }
 
 render::Job to_job(nb::handle tuple, bool wants_entry, std::deque<Exported>& arrays) {
@@ -128,6 +145,9 @@ render::Job to_job(nb::handle tuple, bool wants_entry, std::deque<Exported>& arr
     for (const nb::handle step : fields.next<nb::list>()) output.steps.push_back(to_step(step));
     output.target = &fields.next<const Target&>().target;
     output.image = fields.integer();
+    if (const nb::handle centring = fields.object(); !centring.is_none()) {
+      output.centring = to_centring(centring, *output.target, arrays);
+    }
   }
   return job;
 }
@@ -166,10 +186,9 @@ nb::list open_files(const nb::list& items) {
     const nb::object result = nb::type<File>()();
     auto* file = nb::cast<File*>(result);
     results.append(result);
-    if (nb::isinstance<nb::bytes>(item)) {
-      const auto bytes = nb::borrow<nb::bytes>(item);
-      file->owner = bytes;
-      contents.emplace_back(file, Bytes{static_cast<const uint8_t*>(bytes.data()), bytes.size()});
+    if (!nb::isinstance<nb::str>(item)) {
+      file->owner = std::make_unique<Exported>(item, PyBUF_SIMPLE);
+      contents.emplace_back(file, file->owner->bytes());
     } else if (PyObject* path = nullptr; PyUnicode_FSConverter(item.ptr(), static_cast<void*>(&path))) {
       paths.emplace_back(file, nb::steal<nb::bytes>(path));
     } else {
@@ -184,6 +203,39 @@ nb::list open_files(const nb::list& items) {
     for (size_t i = 0; i < paths.size(); ++i) paths[i].first->read(names[i]);
     for (const auto& [file, bytes] : contents) file->borrow(bytes);
   });
+  return results;
+}
+
+int export_file(PyObject* self, Py_buffer* view, int flags) {
+  const Bytes bytes = nb::inst_ptr<File>(self)->bytes;
+  static uint8_t nothing;
+  return PyBuffer_FillInfo(view, self, bytes.data ? const_cast<uint8_t*>(bytes.data) : &nothing,
+                           static_cast<Py_ssize_t>(bytes.size), 1, flags);
+}
+
+nb::list read_extents(const nb::list& requests) {
+  struct Request {
+    nb::bytes path;
+    const char* name;
+    Extent extent;
+    nb::object result;
+    File* file;
+  };
+  std::vector<Request> reads;
+  for (const nb::handle tuple : requests) {
+    Fields f(tuple);
+    const auto path = f.next<nb::bytes>();
+    const nb::object result = nb::type<File>()();
+    reads.push_back(
+        {path, path.c_str(), {f.next<uint64_t>(), f.next<uint64_t>()}, result, nb::cast<File*>(result)});
+  }
+  without_gil([&] {
+    for (Request& read : reads) read.file->read(read.name, read.extent);
+  });
+  nb::list results;
+  for (const Request& read : reads) {
+    results.append(nb::make_tuple(read.result, read.extent.file_size, read.extent.modified_ns));
+  }
   return results;
 }
 
@@ -215,7 +267,8 @@ nb::tuple render_jobs(const nb::list& tuples, bool wants_entries) {
 }  // namespace
 
 void bind_render(nb::module_& module) {
-  nb::class_<File>(module, "File")
+  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(export_file)}, {0, nullptr}};
+  nb::class_<File>(module, "File", nb::type_slots(slots))
       .def(nb::init<>())
       .def_prop_ro("error", [](const File& self) { return self.error; })
       .def_prop_ro("key", [](const File& self) { return self.digest.key; })
@@ -224,11 +277,13 @@ void bind_render(nb::module_& module) {
                      return self.header ? nb::object(nb::make_tuple(self.header->width, self.header->height))
                                         : nb::none();
                    })
+      .def_prop_ro("is_gray", [](const File& self) { return self.header && self.header->components == 1; })
       .def_prop_ro("may_be_turned",
                    [](const File& self) { return self.header && self.header->may_be_turned; })
       .def("content", [](const File& self) { return nb::bytes(self.bytes.data, self.bytes.size); });
   nb::class_<Target>(module, "Target").def("__init__", &make_target);
   module.def("open_files", &open_files);
+  module.def("read_extents", &read_extents);
   module.def("render", &render_jobs);
 }
 

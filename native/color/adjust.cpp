@@ -152,6 +152,10 @@ Planes adjust(const Planes& in, const Adjustment& adjustment, Buffer& memory, Bu
   const Planes out = Planes::allocate(memory, in.width, in.height, in.channels);
   // Any factor beyond this saturates every pixel that it moves, and the limit keeps the products in an int.
   const auto factor = static_cast<float>(std::clamp(adjustment.amount, -1e6, 1e6));
+  const auto whole = [](double amount) {
+    return static_cast<int>(std::floor(std::clamp(amount, -255.0, 255.0)));
+  };
+  const std::array<int, 3> steps{whole(adjustment.amount), whole(adjustment.second), whole(adjustment.third)};
   switch (adjustment.tone) {
     case Tone::brightness:
     case Tone::contrast: {
@@ -170,6 +174,18 @@ Planes adjust(const Planes& in, const Adjustment& adjustment, Buffer& memory, Bu
         shift_hue(in, static_cast<int>(std::clamp(adjustment.amount, -1.0, 1.0) * 255), out);
       } else {
         map_planes(in, out, [](uint8_t value) { return value; });
+      }
+      break;
+    case Tone::hls:
+      if (in.channels == 3) {
+        shift_hls(in, steps, out);
+      } else {
+        map_planes(in, out, [step = steps[1]](uint8_t value) { return clamp_u8(value + step); });
+      }
+      break;
+    case Tone::offset:
+      for (int c = 0; c < in.channels; ++c) {
+        map_plane(in, out, c, [step = steps[c]](uint8_t value) { return clamp_u8(value + step); });
       }
       break;
     case Tone::posterize: {

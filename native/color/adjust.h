@@ -1,4 +1,4 @@
-// Changes of colour and tone, each with the result of Pillow's ImageEnhance or ImageOps.
+// Changes of colour and tone, most with the result of Pillow's ImageEnhance or ImageOps.
 #pragma once
 
 #include "core/planes.h"
@@ -15,13 +15,16 @@ enum class Tone {
   posterize,
   solarize,
   autocontrast,
-  equalize
+  equalize,
+  hls,    // adds to OpenCV's 8-bit hue, lightness and saturation
+  offset  // adds to each channel, and truncates
 };
 
 struct Adjustment {
   Tone tone;
-  double
-      amount;  // a factor; for hue a share of the circle; for posterize the bits; for solarize the threshold
+  // A factor; for hue a share of the circle; for posterize the bits; for solarize the threshold.
+  double amount;
+  double second = 0, third = 0;  // for hls and offset
 };
 
 // `in` has one plane or three, and so has the result, which lies in `memory`.

@@ -57,8 +57,14 @@ void convert_portable(const uint8_t* in, size_t count, const Factors& factors, D
     convert(in, count, factors, out, [](float value) { return to_bfloat16(value); });
 }
 
-Store::Store(const Target& target, int image, Buffer& scratch)
+void centre_portable(const uint8_t* __restrict in, const float* __restrict mean, size_t count, float scale,
+                     float shift, float* __restrict out) {
+  for (size_t i = 0; i < count; ++i) out[i] = (static_cast<float>(in[i]) - mean[i]) * scale + shift;
+}
+
+Store::Store(const Target& target, int image, const Centring& centring, Buffer& scratch)
     : target_(target),
+      centring_(centring),
       image_(target.data + image * target.image_size()),
       scratch_(scratch.reserve(static_cast<size_t>(target.width) * target.channels)) {
   for (int c = 0; c < (target.interleaved ? 1 : target.channels); ++c) {
@@ -71,7 +77,7 @@ Store::Store(const Target& target, int image, Buffer& scratch)
   // Streaming pays only for whole cache lines.
   const size_t row_size = target.width * size_of(target.dtype) * (target.interleaved ? target.channels : 1);
   streams_ = active_isa() == Isa::avx2 && target.images * target.image_size() >= kStreamedSize &&
-             (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0;
+             (centring.mean || (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0);
 }
 
 Store::~Store() {
@@ -88,8 +94,9 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   const size_t width = target_.width, row_size = width * size_of(target_.dtype);
   if (!target_.interleaved || count == 1) {
     for (int c = 0; c < count; ++c) {
-      write(ordered[c], width, factors_[c],
-            image_ + (static_cast<size_t>(c) * target_.height + y) * row_size);
+      uint8_t* out = image_ + (static_cast<size_t>(c) * target_.height + y) * row_size;
+      centring_.mean ? centre(ordered[c], c, y, reinterpret_cast<float*>(out))
+                     : write(ordered[c], width, factors_[c], out);
     }
     return;
   }
@@ -99,6 +106,15 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
    : count == 3 ? interleave<3>
                 : interleave<4>)(ordered, width, direct ? out : scratch_);
   if (!direct) write(scratch_, width * count, factors_[0], out);
+}
+
+void Store::centre(const uint8_t* values, int channel, int y, float* out) const {
+  const float* mean = centring_.mean + channel * centring_.channel_stride + y * centring_.row_stride;
+  const float scale = centring_.scale[channel], shift = centring_.shift[channel];
+#ifdef STOKER_X86
+  if (active_isa() == Isa::avx2) return centre_avx2(values, mean, target_.width, scale, shift, streams_, out);
+#endif
+  centre_portable(values, mean, target_.width, scale, shift, out);
 }
 
 void Store::write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const {

@@ -21,6 +21,13 @@ struct Target {
   size_t image_size() const { return static_cast<size_t>(width) * height * channels * size_of(dtype); }
 };
 
+// Replaces a planar float32 target's arithmetic for one image, with (pixel - mean) * scale + shift.
+struct Centring {
+  const float* mean = nullptr;                   // of the image's size, in the order stored; null for none
+  ptrdiff_t channel_stride = 0, row_stride = 0;  // in floats
+  float scale[kMaxChannels] = {}, shift[kMaxChannels] = {};
+};
+
 // The factors for a run of values. They repeat every 24, which suits any number of channels.
 struct Factors {
   static constexpr int kPeriod = 24;
@@ -30,15 +37,17 @@ struct Factors {
 // One grey plane fills every channel of the target.
 class Store final : public RowSink {
  public:
-  Store(const Target& target, int image, Buffer& scratch);
+  Store(const Target& target, int image, const Centring& centring, Buffer& scratch);
   ~Store() override;
 
   void put_row(int y, const uint8_t* const* rows, int channels) override;
 
  private:
+  void centre(const uint8_t* values, int channel, int y, float* out) const;
   void write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const;
 
   const Target& target_;
+  const Centring& centring_;
   uint8_t *image_, *scratch_;
   Factors factors_[kMaxChannels] = {};
   bool streams_;
@@ -50,5 +59,11 @@ void convert_portable(const uint8_t* in, size_t count, const Factors& factors, D
 void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
                   uint8_t* out);
 void finish_streams_avx2();
+
+// The values bypass the caches if `streams`, however `out` is aligned.
+void centre_portable(const uint8_t* in, const float* mean, size_t count, float scale, float shift,
+                     float* out);
+void centre_avx2(const uint8_t* in, const float* mean, size_t count, float scale, float shift, bool streams,
+                 float* out);
 
 }  // namespace stoker::color

@@ -65,6 +65,25 @@ void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType
   if (dtype == DType::bfloat16) convert<DType::bfloat16>(in, count, factors, streams, out);
 }
 
+STOKER_AVX2 void centre_avx2(const uint8_t* in, const float* mean, size_t count, float scale, float shift,
+                             bool streams, float* out) {
+  // Streaming and plain stores must not share a cache line, so the odd values at both ends stream too.
+  const auto one = [&](size_t i) {
+    const float value = (static_cast<float>(in[i]) - mean[i]) * scale + shift;
+    streams ? _mm_stream_si32(reinterpret_cast<int*>(out + i), load<int>(&value)) : put(out + i, value);
+  };
+  size_t at = 0;
+  while (at < count && reinterpret_cast<uintptr_t>(out + at) % 32 != 0) one(at++);
+  for (; at + 8 <= count; at += 8) {
+    const __m256 pixels =
+        _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in + at))));
+    const __m256 centred = _mm256_sub_ps(pixels, _mm256_loadu_ps(mean + at));
+    const __m256 values = _mm256_add_ps(_mm256_mul_ps(centred, _mm256_set1_ps(scale)), _mm256_set1_ps(shift));
+    streams ? _mm256_stream_ps(out + at, values) : _mm256_store_ps(out + at, values);
+  }
+  while (at < count) one(at++);
+}
+
 void finish_streams_avx2() { _mm_sfence(); }
 
 }  // namespace stoker::color

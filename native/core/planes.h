@@ -47,6 +47,7 @@ struct Planes {
     return planes;
   }
 
+  // NOLINTNEXTLINE(*.ArrayBound): the analyser cannot see that an image has a channel
   uint8_t* row(int channel, int y) const { return plane[channel] + y * stride; }
 
   Planes cropped(const Rect& rect) const {

@@ -2,7 +2,6 @@
 
 #include <cerrno>
 
-#include "core/file.h"
 #include "jpeg/checkpoints.h"
 
 namespace stoker::render {
@@ -36,15 +35,23 @@ thread_local Spares spares;
 
 Encoded::~Encoded() { spares.give(memory_); }
 
-void Encoded::read(const char* path) {
+template <class Read>
+void Encoded::read_by(Read read) {
   memory_ = spares.take();
-  Bytes content;
   try {
-    error = read_file(path, memory_, content);
+    error = read();
   } catch (const std::bad_alloc&) {
     error = ENOMEM;
   }
-  if (error == 0) borrow(content);
+}
+
+void Encoded::read(const char* path) {
+  read_by([&] { return read_file(path, memory_, bytes); });
+  if (error == 0) borrow(bytes);
+}
+
+void Encoded::read(const char* path, Extent& extent) {
+  read_by([&] { return read_extent(path, extent, memory_, bytes); });
 }
 
 void Encoded::borrow(Bytes content) {

@@ -1,6 +1,7 @@
 // An image file in memory, with what can be known of it before decoding.
 #pragma once
 
+#include "core/file.h"
 #include "core/hash.h"
 #include "jpeg/header.h"
 
@@ -15,6 +16,9 @@ struct Encoded {
   // Sets `error` to an errno on failure.
   void read(const char* path);
 
+  // Reads a part of a file, which need not be an image, so no header is looked for.
+  void read(const char* path, Extent& extent);
+
   // The caller keeps `content` alive and unchanged.
   void borrow(Bytes content);
 
@@ -24,6 +28,9 @@ struct Encoded {
   Digest digest;                       // only if it is worth a seek-cache entry; else the key is 0
 
  private:
+  template <class Read>
+  void read_by(Read read);
+
   Buffer memory_;
 };
 

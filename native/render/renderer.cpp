@@ -11,6 +11,11 @@ void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
 }
 
+const jpeg::Header& header_of(const Encoded& file) {
+  if (!file.header) throw std::invalid_argument("the file is not one for this decoder");
+  return *file.header;
+}
+
 // Memory safety rests on this, whatever Python planned.
 void check(const Output& output, int width, int height, int channels) {
   for (const Step& step : output.steps) {
@@ -54,8 +59,7 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   Rect whole{0, 0, job.array.width, job.array.height};
   int channels = job.array.channels;
   if (job.encoded) {
-    require(job.encoded->header.has_value(), "the file is not one for this decoder");
-    const jpeg::Header& header = *job.encoded->header;
+    const jpeg::Header& header = header_of(*job.encoded);
     whole = {0, 0, header.width, header.height};
     if (color::Orientation(job.orientation).transposes()) std::swap(whole.width, whole.height);
     channels = header.components;
@@ -96,7 +100,7 @@ Rect Renderer::region_for(const Output& output, const Rect& whole) {
 
 std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outcome& outcome) {
   const Encoded& file = *job.encoded;
-  const jpeg::Header& header = file.header.value();
+  const jpeg::Header& header = header_of(file);
   const size_t budget = jpeg::entry_budget(file.bytes.size);
   const EntryPlace& place = job.entry;
   const Bytes entry = place.descriptor < 0 ? place.bytes
@@ -117,7 +121,7 @@ std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outco
 }
 
 void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch) {
-  color::Store store(*output.target, output.image, row_memory_);
+  color::Store store(*output.target, output.image, output.centring, row_memory_);
   for (size_t i = 0; i < output.steps.size(); ++i) {
     const Step& step = output.steps[i];
     Buffer& memory = step_memory_[i % 2];
@@ -136,7 +140,10 @@ void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch)
     } else if (const auto* blur = std::get_if<resample::Blur>(&step.action)) {
       pixels = resample::blur(pixels, *blur, memory, scratch_);
     } else {
-      pixels = adjust(pixels, std::get<color::Adjustment>(step.action), memory, scratch_);
+      const auto& adjustment = std::get<color::Adjustment>(step.action);
+      const bool tints = adjustment.tone >= color::Tone::hls && output.target->channels == 3;
+      pixels =
+          adjust(tints && pixels.channels == 1 ? pixels.tripled() : pixels, adjustment, memory, scratch_);
     }
     stopwatch.charge(step.account);
   }

@@ -44,6 +44,7 @@ struct Output {
   std::vector<Step> steps;
   const color::Target* target = nullptr;
   int image = 0;
+  color::Centring centring = {};
 };
 
 // Where a seek-cache entry may lie: in memory, or in an open file.

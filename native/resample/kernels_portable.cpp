@@ -43,10 +43,10 @@ void blend_rows(const uint8_t* const* rows, const int32_t* weights, int count, i
 void blend_wide_rows(const int16_t* const* rows, const int32_t* weights, int count, int width,
                      Arithmetic arithmetic, uint8_t* out) {
   // Each product keeps its upper 16 bits, as in OpenCV's linear pass. The cubic's weights are scaled up
-  // first, and its bias makes good what the four products drop.
+  // first, and its bias makes good what the products drop.
   const bool linear = arithmetic == Arithmetic::opencv_linear;
   const int gain = linear ? 1 : 8, shift = linear ? 2 : 4;
-  const int16_t bias = linear ? 2 : 10;
+  const int16_t bias = linear ? 2 : count > 4 ? 12 : 10;
   vectorised([=] {
     for (int at = 0; at < width; at += kRun) {
       int16_t sums[kRun];

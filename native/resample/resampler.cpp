@@ -75,7 +75,7 @@ const uint8_t* Resampler::make_row(const Planes& source, int channel, int y, uin
 
   for (int i = 0; i < count; ++i) rows_[i] = filtered(source, channel, first + i);
   if (row_filter_.arithmetic != Arithmetic::pillow) {
-    const int16_t* wide[4] = {};
+    const int16_t* wide[8] = {};
     for (int i = 0; i < count; ++i) wide[i] = reinterpret_cast<const int16_t*>(rows_[i]);
     blend_wide_rows(wide, weights, count, x_.count, row_filter_.arithmetic, out);
     return out;

@@ -11,6 +11,8 @@ struct Span {
   int first, length;
 };
 
+int whole_part(double value) { return static_cast<int>(value); }
+
 // Keys' cubic: Pillow takes a = -0.5 and OpenCV -0.75.
 template <class Real>
 Real cubic(Real x, Real a) {
@@ -33,8 +35,8 @@ class PillowFilter {
 
   Span operator()(int output, int32_t* weights) {
     const double centre = (output + 0.5) * scale_;
-    const int first = std::max(static_cast<int>(centre - support_ + 0.5), 0);
-    const int length = std::min(static_cast<int>(centre + support_ + 0.5), size_) - first;
+    const int first = std::max(whole_part(centre - support_ + 0.5), 0);
+    const int length = std::min(whole_part(centre + support_ + 0.5), size_) - first;
     double total = 0;
     for (int i = 0; i < length; ++i) {
       const double x = std::abs((i + first - centre + 0.5) * squeeze_);
@@ -58,20 +60,34 @@ class OpenCvFilter {
  public:
   OpenCvFilter(const Axis& axis, Filter filter)
       : size_(axis.length),
-        taps_(filter == Filter::bilinear ? 2 : 4),
-        scale_(1.0 / (static_cast<double>(axis.resized) / axis.length)) {}
+        taps_(filter == Filter::lanczos   ? 8
+              : filter == Filter::bicubic ? 4
+                                          : 2),
+        area_(filter == Filter::area_up),
+        growth_(static_cast<double>(axis.resized) / axis.length),
+        scale_(1.0 / growth_) {}
 
   int longest() const { return taps_; }
 
   Span operator()(int output, int32_t* weights) const {
     const auto centre = static_cast<float>((output + 0.5) * scale_ - 0.5);
-    const float whole = std::floor(centre), fraction = centre - whole;
+    float whole = std::floor(centre), fraction = centre - whole;
+    if (area_) {  // the share of the output pixel that lies over the next source pixel
+      whole = static_cast<float>(std::floor(output * scale_));
+      const auto over = static_cast<float>(output + 1 - (whole + 1) * growth_);
+      fraction = over <= 0 ? 0 : over - std::floor(over);
+    }
+    float exact[8], total = 0;
+    for (int i = 0; i < taps_; ++i) {
+      const float x = std::abs(static_cast<float>(i + 1 - (taps_ >> 1)) - fraction);
+      exact[i] = taps_ == 2 ? (i ? fraction : 1 - fraction) : taps_ == 4 ? cubic(x, -0.75f) : lanczos(x);
+      total += exact[i];
+    }
     const int start = static_cast<int>(whole) - (taps_ / 2 - 1);
     const int first = std::clamp(start, 0, size_ - 1), last = std::clamp(start + taps_ - 1, 0, size_ - 1);
     std::fill_n(weights, taps_, 0);
     for (int i = 0; i < taps_; ++i) {  // taps beyond the edge fall on the edge pixel
-      const float x = std::abs(static_cast<float>(i + 1 - (taps_ >> 1)) - fraction);
-      const float weight = taps_ == 2 ? (i ? fraction : 1 - fraction) : cubic(x, -0.75f);
+      const float weight = taps_ == 8 ? exact[i] / total : exact[i];
       weights[std::clamp(start + i, first, last) - first] +=
           static_cast<int32_t>(std::lrint(weight * (1 << kOpenCvBits)));
     }
@@ -79,7 +95,38 @@ class OpenCvFilter {
   }
 
  private:
+  static float lanczos(double x) {
+    return x < 1e-6
+               ? 1.0f
+               : static_cast<float>(4 * std::sin(M_PI * x) * std::sin(M_PI * x / 4) / (M_PI * M_PI * x * x));
+  }
+
   int size_, taps_;
+  bool area_;
+  double growth_, scale_;
+};
+
+// Each source pixel counts by how much of it the output pixel covers.
+class AreaFilter {
+ public:
+  explicit AreaFilter(const Axis& axis)
+      : size_(axis.length), scale_(static_cast<double>(axis.length) / axis.resized) {}
+
+  int longest() const { return whole_part(scale_) + 2; }
+
+  Span operator()(int output, int32_t* weights) const {
+    const double from = output * scale_, to = from + scale_;
+    const int first = std::min(whole_part(from), size_ - 1);
+    const int length = std::min(first + longest(), size_) - first;
+    for (int i = 0; i < length; ++i) {
+      const double covered = std::min<double>(to, first + i + 1) - std::max<double>(from, first + i);
+      weights[i] = static_cast<int32_t>(std::lrint(std::max(covered, 0.0) / scale_ * (1 << kPillowBits)));
+    }
+    return {first, length};
+  }
+
+ private:
+  int size_;
   double scale_;
 };
 
@@ -117,7 +164,7 @@ int fold(int position, int size, Border border) {
 }
 
 template <class Weigh>
-void weigh_all(Taps& taps, const Axis& axis, Border border, Weigh weigh) {
+void weigh_all(Taps& taps, const Axis& axis, Border border, Weigh&& weigh) {
   taps.stride = weigh.longest();
   taps.first.resize(taps.count);
   taps.length.resize(taps.count);
@@ -158,8 +205,11 @@ bool Axis::fits(int source_size) const {
 }
 
 Arithmetic arithmetic_of(Filter filter, bool antialias) {
-  if (antialias || filter == Filter::nearest) return Arithmetic::pillow;
-  return filter == Filter::bilinear ? Arithmetic::opencv_linear : Arithmetic::opencv_cubic;
+  if (filter == Filter::nearest || filter == Filter::area || (antialias && filter <= Filter::bicubic)) {
+    return Arithmetic::pillow;
+  }
+  return filter == Filter::bilinear || filter == Filter::area_up ? Arithmetic::opencv_linear
+                                                                 : Arithmetic::opencv_cubic;
 }
 
 void Taps::assign(const Axis& axis, Filter filter, bool antialias, Border border) {
@@ -173,6 +223,8 @@ void Taps::assign(const Axis& axis, Filter filter, bool antialias, Border border
     weigh_all(*this, axis, border, NearestFilter(axis, antialias));
     copies = true;
     for (int i = 0; i < count; ++i) copies &= first[i] == low + i;
+  } else if (filter == Filter::area) {
+    weigh_all(*this, axis, border, AreaFilter(axis));
   } else {
     weigh_all(*this, axis, border, PillowFilter(axis, filter));
   }

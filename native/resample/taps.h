@@ -7,7 +7,8 @@
 
 namespace stoker::resample {
 
-enum class Filter { nearest, bilinear, bicubic };
+// The last three are OpenCV's alone. Its area filter is `area` where both sides shrink, and else `area_up`.
+enum class Filter { nearest, bilinear, bicubic, area, area_up, lanczos };
 enum class Border { constant, edge, reflect, symmetric };
 
 // In order: take `length` pixels from `start`, mirror them if `mirror_in`, resize them to `resized`, take
@@ -23,7 +24,7 @@ struct Axis {
 enum class Arithmetic {
   pillow,         // 22 bits, rounding to 8 bits after each pass
   opencv_linear,  // 11 bits, with 16-bit values between the passes
-  opencv_cubic,
+  opencv_cubic,   // also for Lanczos
 };
 
 constexpr int kPillowBits = 22, kOpenCvBits = 11;

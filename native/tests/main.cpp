@@ -201,7 +201,7 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
     if (kind < 3) {
       const resample::Window window{random_axis(draws, program.width),
                                     random_axis(draws, program.height),
-                                    filter,
+                                    static_cast<resample::Filter>(draws.below(6)),
                                     draws.below(3) > 0,
                                     static_cast<resample::Border>(draws.below(4)),
                                     fill};
@@ -223,8 +223,8 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
           {resample::Blur{between(draws, 0, program.width - 1), between(draws, 0, program.height - 1),
                           0.1 + 4 * draws.uniform()}});
     } else {
-      program.steps.push_back(
-          {color::Adjustment{static_cast<color::Tone>(draws.below(10)), real(draws.below(4) ? 2 : 1e12)}});
+      program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(12)),
+                                                 real(draws.below(4) ? 2 : 1e12), real(99), real(300)}});
     }
   }
   return program;

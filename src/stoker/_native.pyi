@@ -1,4 +1,4 @@
-"""The C++ core: kernels only. `open_files` and `render` run without the GIL."""
+"""The C++ core: kernels only. `open_files`, `read_extents` and `render` run without the GIL."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -41,8 +41,9 @@ class KeyTable:
         """Takes little-endian (key, value) pairs, and ORs `tag` into each value."""
 
 class File:
-    """An image file in memory."""
+    """A file, or a part of one, in memory."""
 
+    def __buffer__(self, flags: int, /) -> memoryview: ...
     @property
     def error(self) -> int:
         """The errno of a failed read, or 0."""
@@ -55,6 +56,8 @@ class File:
     def key(self) -> int:
         """A hash of the content, or 0 if the file has no use for the seek cache."""
 
+    @property
+    def is_gray(self) -> bool: ...
     @property
     def may_be_turned(self) -> bool: ...
     def content(self) -> bytes: ...
@@ -73,8 +76,11 @@ class Target:
         /,
     ) -> None: ...
 
-def open_files(items: list[str | bytes], /) -> list[File]:
+def open_files(items: list[str | bytes | memoryview], /) -> list[File]:
     """Reads each path (a str) or takes each content (bytes), and parses JPEG headers."""
+
+def read_extents(requests: list[tuple[bytes, int, int]], /) -> list[tuple[File, int, int]]:
+    """Reads each (path, offset, size). Gives the bytes, and the whole file's size and modification time in ns."""
 
 def render(
     jobs: list[tuple[Any, ...]], wants_entries: bool, /
@@ -83,7 +89,8 @@ def render(
 
     source: a `File` that has a size, or a uint8 HWC array with any strides.
     entry: None, a seek-cache entry, or the (descriptor, offset, size) at which one may lie.
-    outputs: a list of (steps, target, image); `stoker.core.plan` makes the steps.
+    outputs: a list of (steps, target, image, centring); `stoker.core.plan` makes the steps.
+    centring: None, or (mean, scale, shift) with a float32 CHW mean, for a planar float32 target.
 
     Returns the jobs that need Pillow after all, new entries with their keys, the number of entries used, and the
     seconds spent on each account.

@@ -28,8 +28,12 @@ class Opening:
     """folder or list. By default the content decides."""
     root: Path | None = None
     """Where a list's relative paths start. By default, the list's folder."""
-    label: str | None = None
-    """The column of a CSV file that holds the label."""
+    classes: list[str] | None = None
+    """A class's name; repeat it for each, in the order of their labels."""
+    label: list[str] | None = None
+    """The column that holds the label; repeat it for several."""
+    image: str | None = None
+    """The column that holds the image."""
     encoding: str | None = None
     """That of a list, if it is neither UTF-8 nor UTF-16."""
     color: Literal["rgb", "bgr", "gray"] | None = None

@@ -32,7 +32,7 @@ class SampleError(StokerError):
 
     def __init__(self, index: int | None, path: str | None, op: str, cause: BaseException) -> None:
         super().__init__()
-        self.index, self.path, self.op, self.cause = index, path, op, cause
+        self.index, self.path, self.op, self.cause = index, None if path is None else str(path), op, cause
         self.__cause__ = cause
 
     @property

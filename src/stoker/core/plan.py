@@ -16,6 +16,7 @@ Matrix = tuple[float, float, float, float, float, float]
 # The order of each list gives the native core's codes.
 WINDOW, WARP, BLUR, ADJUSTMENT = range(4)
 FILTERS = ["nearest", "bilinear", "bicubic"]
+_RESIZE_FILTERS = [*FILTERS, "area", "area_up", "lanczos"]  # the others are OpenCV's, for the compatible fronts
 BORDERS = ["constant", "edge", "reflect", "symmetric"]
 TONES = [
     "gray",
@@ -28,6 +29,8 @@ TONES = [
     "solarize",
     "autocontrast",
     "equalize",
+    "hls",
+    "offset",
 ]
 
 # A window's axis is a list of these; native/resample/taps.h says what they mean.
@@ -78,10 +81,12 @@ class Plan:
         window = self._window
         if window is None or window.resizes or window.has_border():
             window = self._open()
+        if interpolation == "area" and (width > self.width or height > self.height):
+            interpolation = "area_up"
         x, y = window.x, window.y
         window.x = [_first_shown(x), x[SIZE], x[MIRROR_OUT], width, 0, width, 0, 0, width]
         window.y = [_first_shown(y), y[SIZE], y[MIRROR_OUT], height, 0, height, 0, 0, height]
-        window.resizes, window.filter, window.antialias = True, FILTERS.index(interpolation), antialias
+        window.resizes, window.filter, window.antialias = True, _RESIZE_FILTERS.index(interpolation), antialias
         window.account = self.account
         self.width, self.height = width, height
 
@@ -110,10 +115,10 @@ class Plan:
             raise ValueError(f"the kernel reaches across the whole of a {self.width}x{self.height} image")
         self._add(BLUR, radius_x, radius_y, sigma)
 
-    def adjust(self, tone: str, amount: float = 0.0) -> None:
+    def adjust(self, tone: str, amount: float = 0.0, second: float = 0.0, third: float = 0.0) -> None:
         if self.channels not in (1, 3):
             raise ValueError(f"colours can be changed in 1 or 3 channels, and the image has {self.channels}")
-        self._add(ADJUSTMENT, TONES.index(tone), amount)
+        self._add(ADJUSTMENT, TONES.index(tone), amount, second, third)
 
     def close(self) -> list[Step]:
         """All steps so far."""

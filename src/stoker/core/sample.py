@@ -10,6 +10,7 @@ from stoker.core.errors import ConfigError
 Sample = dict[str, Any]
 
 COLORS = ("rgb", "bgr", "gray")
+AS_STORED = "as stored"  # Caffe's way: BGR, except that a grey image keeps its one channel
 
 
 @runtime_checkable
@@ -31,9 +32,10 @@ class Stored(NamedTuple):
     """An image that has not been read yet, with the way to decode it."""
 
     content: Any  # anything that the field "image" may be; a path is a str
-    color: str = "rgb"
+    color: str | None = None  # None is RGB, except that an array keeps its number of channels
     orient: bool = False
-    name: str | None = None  # for messages
+    name: Any = None  # for messages; it is made a str only when one is needed
+    channels_last: bool = False  # an array is HWC, whatever its shape suggests
 
 
 def checked_source(source: Any) -> Source:

@@ -44,6 +44,8 @@ def fingerprint_of(source: Source) -> str | None:
     """The source's own, or else one of its labels and, for a list of files, their names. None if it has neither."""
     if (own := getattr(source, "fingerprint", None)) is not None:
         return str(own)
+    if hasattr(source, "dataset") and hasattr(source, "indices"):  # torch's Subset
+        return digest(str(fingerprint_of(source.dataset)).encode(), np.asarray(source.indices, "<i8").tobytes())
     labels = labels_of(source)
     parts = [] if labels is None else [labels.astype("<f8").tobytes()]
     items = source if isinstance(source, list | tuple) else getattr(source, "samples", None)  # as ImageFolder has

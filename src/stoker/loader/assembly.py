@@ -89,13 +89,18 @@ class Assembly:
         if self._settings.collate:
             return Rows(done, [], valid)
 
-        if any(row.forms != template.forms for row in good):
-            raise mismatch([name_sample(row.index, row.name) for row in good], [row.forms for row in good])
-        stacks = self._stacks if self._forms == template.forms else self._new_stacks(template.forms, len(done))
+        forms = template.forms
+        if any(row.forms != forms for row in good):
+            # An op after Normalize that only some rows get leaves those in floats, and the others still to be scaled.
+            unscaled = [tuple(form._replace(scaling=None) for form in row.forms) for row in good]
+            if len(set(unscaled)) > 1:
+                raise mismatch([name_sample(row.index, row.name) for row in good], unscaled)
+            forms = unscaled[0]
+        stacks = self._stacks if self._forms == forms else self._new_stacks(forms, len(done))
         for slot, row in enumerate(done):
-            for stack, own in zip(stacks, row.own or (), strict=False):
-                stack.array[slot] = own.array[0]
-                stack.deferred[slot] = own.deferred.get(0, ())
+            if row.own or stacks is not self._stacks:
+                for stack, painted in zip(stacks, row.own or self._stacks, strict=False):
+                    stack.take(slot, painted, 0 if row.own else slot)
         return Rows(done, stacks, valid)
 
     def first_good(self, rows: Iterable[Row]) -> Done:
@@ -145,8 +150,11 @@ class Assembly:
 
     def _blank(self, slot: int, template: Done) -> Done:
         index, known = self.step.rows[slot].index, Sample()
-        with contextlib.suppress(Exception):
+        try:
             known = locator(self._settings.source)(index)
+        except Exception:  # a dataset that decodes for itself gives nothing, but may list its labels
+            with contextlib.suppress(Exception):
+                known = {"label": vars(self._settings.source)["targets"][index]}
         own = self._own_stacks(template.forms)
         for stack in own:
             stack.clear(0)

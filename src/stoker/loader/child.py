@@ -56,8 +56,11 @@ def _unpack(work: bytes) -> Preparer:
 
 def _make(preparer: Preparer, row: Row, painter: Painter) -> Canvas | SampleError:
     """One row, as pixels. Normalising and erasing stay planned, so 8-bit pixels travel as such."""
+    had_torch = "torch" in sys.modules
     _seed_global_generators(key_of("global generators", row.key))
     [canvas] = preparer.prepare([row], painter)
+    if "torch" in sys.modules and not had_torch:  # the user's code imported it too late to be seeded
+        return _make(preparer, row, painter)
     if isinstance(canvas, SampleError):
         return SampleError(canvas.index, canvas.path, canvas.op, _portable(canvas.cause))
     try:

@@ -48,7 +48,7 @@ def mismatch(names: Sequence[str], forms: Sequence[tuple[Form, ...]]) -> ConfigE
             "then ops.CenterCrop(224). Or give collate=, or batch_size=1."
         )
     else:
-        advice = "They must have the same channels, and be normalised alike."
+        advice = "They must have the same channels in the same order, and all or none be normalised."
     return ConfigError(printable(f"The images of a batch differ in shape or type: {listed}. {advice}"))
 
 

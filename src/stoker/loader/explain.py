@@ -7,7 +7,7 @@ from stoker.core.caches import cache_folder
 from stoker.core.errors import printable
 from stoker.loader.workshop import Settings
 from stoker.ops._recipe import Node
-from stoker.ops._torchvision import AS_IT_IS
+from stoker.ops._torchvision import AS_IT_IS, TO_BYTES
 from stoker.order.samplers import describe
 from stoker.order.schedule import Schedule
 
@@ -60,7 +60,7 @@ def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[s
                 yield from _lines(branch, settings, indent + "    ")
         elif node.why_unfused:
             yield f"{indent}{node.name}: not fused, since {node.why_unfused}"
-        elif node.op is AS_IT_IS:
+        elif node.op in (AS_IT_IS, TO_BYTES):
             yield f"{indent}{node.name}: needs no work"
         else:
             origin = f", from torchvision's {node.name}" if node.original else ""

@@ -28,7 +28,7 @@ from stoker.loader.stats import Record, Stats
 from stoker.loader.workshop import Settings
 from stoker.media.stack import LAYOUTS, STORAGE
 from stoker.ops._recipe import Recipe
-from stoker.order.samplers import Sampler, describe, sampler_for
+from stoker.order.samplers import Sampler, identify, sampler_for
 from stoker.order.schedule import LAST_BATCH, Cursor, Schedule, Step
 from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_size
 
@@ -239,7 +239,7 @@ class Loader:
 
     @property
     def sampler(self) -> "_EpochSetter":
-        return _EpochSetter(self.set_epoch)
+        return _EpochSetter(_refuse_epochs if self._last_schedule.endless else self.set_epoch)
 
     @property
     def batch_size(self) -> int:
@@ -291,12 +291,19 @@ class Loader:
     @cached_property
     def _identity(self) -> state.Identity:
         source, sampler = self._settings.source, self._last_schedule.sampler
-        return {"samples": len(source), "fingerprint": fingerprint_of(source), "order": describe(sampler)}
+        return {"samples": len(source), "fingerprint": fingerprint_of(source), "order": identify(sampler, source)}
 
 
 @dataclasses.dataclass(frozen=True)
 class _EpochSetter:
     set_epoch: Callable[[int], None]
+
+
+def _refuse_epochs(epoch: int) -> None:
+    raise ConfigError(
+        "An endless loader cannot be resumed exactly by a trainer that sets epochs and fetches ahead, as Lightning "
+        "does. Leave out endless=True, and give the trainer max_steps."
+    )
 
 
 def _dtype_name(dtype: Any) -> str:

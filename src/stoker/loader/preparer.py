@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from stoker.core.errors import BadImageError, SampleError
 from stoker.core.sample import Sample, Source, Stored, locator
+from stoker.media.arrays import is_something_else
 from stoker.media.canvas import Canvas
 from stoker.media.painter import PLAN, READ, Painter
 from stoker.ops._recipe import OpError, Recipe
@@ -31,16 +32,14 @@ class Preparer:
         samples = [self._fetch(row.index) for row in rows]
         tally.seconds[READ] += time.perf_counter() - start
 
+        images = [_pop_image(sample) if type(sample) is dict else None for sample in samples]
         start, charged = time.perf_counter(), sum(tally.seconds.values())
-        canvases = iter(
-            painter.open([sample["image"] for sample in samples if type(sample) is dict and "image" in sample])
-        )
+        canvases = iter(painter.open([image for image in images if image]))
         results: list[Canvas | SampleError] = []
-        for row, sample in zip(rows, samples, strict=True):
+        for row, sample, image in zip(rows, samples, images, strict=True):
             if isinstance(sample, SampleError):
                 results.append(sample)
                 continue
-            image: Stored | None = sample.pop("image", None)
             canvas = next(canvases) if image else _without_image(painter)
             try:
                 if isinstance(canvas, BadImageError):
@@ -72,6 +71,14 @@ class Preparer:
         except Exception:
             return None
         return path if isinstance(path, str) else None
+
+
+def _pop_image(sample: Sample) -> Stored | None:
+    image: Stored | None = sample.pop("image", None)
+    if image and type(image.content) is not str and is_something_else(image.content):
+        sample["image"] = image.content
+        return None
+    return image
 
 
 def _file_in(error: Exception) -> str | None:

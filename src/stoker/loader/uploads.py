@@ -67,6 +67,8 @@ def _moved(value: Any, transfer: Transfer) -> Any:
         return value._converted(lambda item: _moved(item, transfer))
     if isinstance(value, Mapping):
         return {name: _moved(item, transfer) for name, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_moved(item, transfer) for item in value)
     if type(value) in (list, tuple):
         return type(value)(_moved(item, transfer) for item in value)
     return transfer.send(value)

@@ -25,16 +25,18 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def as_pixels(image: Any, keep_gray: bool = False) -> NDArray[Any] | None:
+def as_pixels(image: Any, any_mode: bool = False, channels_last: bool = False) -> NDArray[Any] | None:
     """An HWC view of a PIL image, an array or a tensor, in uint8 or float32. None if it is no single image."""
+    if channels_last:
+        return _checked(image)
     if isinstance(image, Image.Image):
         try:
             image.load()
         except Exception as error:
             raise BadImageError(f"the image cannot be decoded: {error}") from error
-        if keep_gray and image.mode == "L":
-            return np.asarray(image)[..., None]
-        return pillow.to_rgb(image, image.format)
+        if not any_mode:
+            return pillow.to_rgb(image, image.format)
+        return _checked(np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image)))
     if not hasattr(image, "__array__") or getattr(image, "ndim", 0) not in (2, 3):
         return None
     array = to_numpy(image)
@@ -42,12 +44,22 @@ def as_pixels(image: Any, keep_gray: bool = False) -> NDArray[Any] | None:
         array = array[..., None]
     elif is_tensor(image) or array.shape[0] <= MOST_CHANNELS < array.shape[2]:
         array = array.transpose(1, 2, 0)
+    return _checked(array)
+
+
+def is_something_else(value: Any) -> bool:
+    """Whether a sample's "image" is several images, or a tensor of other data."""
+    axes = value.ndim if hasattr(value, "__array__") else 3
+    return isinstance(value, list | tuple) or axes not in (2, 3) or (axes == 2 and is_tensor(value))
+
+
+def _checked(array: NDArray[Any]) -> NDArray[Any]:
     if array.size == 0:
-        raise BadImageError(f"the image has no pixels: its shape is {tuple(image.shape)}")
+        raise BadImageError(f"the image has no pixels: its shape is {array.shape}")
     if array.dtype.kind == "f":
         return array.astype(np.float32, copy=False)
     if array.dtype != np.uint8:
         raise BadImageError(f"the image is {array.dtype}, and pixels must be uint8 or floats")
     if array.shape[2] > MOST_CHANNELS:
-        raise BadImageError(f"a uint8 image is HWC with up to 4 channels, and this has shape {tuple(image.shape)}")
+        raise BadImageError(f"a uint8 image is HWC with up to 4 channels, and this has shape {array.shape}")
     return array

@@ -23,6 +23,20 @@ class Scaling:
     scale: tuple[float, ...]
     shift: tuple[float, ...]
 
+    def apply(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray(pixels * np.array(self.scale, np.float32) + np.array(self.shift, np.float32))
+
+
+_UNSCALED = [Scaling((1.0,) * channels, (0.0,) * channels) for channels in range(1, 5)]
+
+
+class Centring(NamedTuple):
+    """(pixel - mean) * scale + shift, in float32, as Caffe and MXNet have it. All is in the output's order."""
+
+    mean: NDArray[np.float32]  # CHW, with whole rows in one piece
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
 
 class Patch(NamedTuple):
     """A rectangle to overwrite once the image is in its batch. `values` is HWC, and broadcasts."""
@@ -46,8 +60,10 @@ class Canvas(Plan):
 
     __slots__ = (
         "bgr",
+        "centring",
         "fields",
         "gray",
+        "holder",
         "name",
         "orientation",
         "painter",
@@ -64,9 +80,11 @@ class Canvas(Plan):
         self.orientation = 1
         self.gray = self.bgr = False
         self.scaling: Scaling | None = None
+        self.centring: Centring | None = None
         self.patches: tuple[Patch, ...] = ()
         self.views: list[Canvas] | None = None  # once set, they stand in for this canvas
         self.trail: Trail = (height, width), []  # up to `source`
+        self.holder = ""  # what the user's code last had it in: a PIL mode, "tensor" or "tv_tensor"
         self.name: str | None = None
         self.fields: Sample  # the sample's other fields
         self.painter: Painting | None
@@ -96,6 +114,11 @@ class Canvas(Plan):
         if self.scaling or self.patches:
             self.restart(self.pixels())
         self.scaling, self.floats = scaling, True
+
+    def centre(self, centring: Centring) -> None:
+        """The last step of a recipe whose batches are float32 NCHW, made in threads on the host."""
+        self.scale(_UNSCALED[min(self.channels, len(_UNSCALED)) - 1])
+        self.centring = centring
 
     def patch(self, patch: Patch) -> None:
         self.close()

@@ -15,10 +15,10 @@ from stoker import _native
 from stoker._native import File
 from stoker.core.errors import BadImageError
 from stoker.core.plan import shown_slice
-from stoker.core.sample import Stored
+from stoker.core.sample import AS_STORED, Stored
 from stoker.media import pillow
 from stoker.media.arrays import as_pixels
-from stoker.media.canvas import Canvas
+from stoker.media.canvas import Canvas, Scaling
 from stoker.media.seek_cache import SeekCache
 from stoker.media.stack import Stack, form_of, holds_floats, narrow
 
@@ -28,6 +28,7 @@ DECODE, STORE, READ, PLAN, COLLATE, FIRST_OP = range(6)
 # A canvas, or one of its views, and the row that it goes into.
 Place = tuple[Canvas, Stack, int]
 
+_ENCODED = (str, bytes, memoryview)
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
 _READ_FAULTS = {
     errno.EFBIG: f"it is above the limit of {_native.MAX_FILE_SIZE >> 30} GiB",
@@ -65,18 +66,18 @@ class Painter:
         """Reads files and headers. Only what needs Pillow is decoded yet."""
         start = time.perf_counter()
         contents = [image.content for image in images]
-        contents = [bytes(c) if isinstance(c, bytearray | memoryview) else c for c in contents]
-        files = iter(_native.open_files([c for c in contents if isinstance(c, str | bytes)]))
+        contents = [bytes(c) if isinstance(c, bytearray | memoryview) and not _is_steady(c) else c for c in contents]
+        files = iter(_native.open_files([c for c in contents if isinstance(c, _ENCODED)]))
         self.tally.seconds[READ] += time.perf_counter() - start
         canvases: list[Canvas | BadImageError] = []
         for image, content in zip(images, contents, strict=True):
             try:
-                canvas = self._open_file(next(files), image) if isinstance(content, str | bytes) else _open_array(image)
+                canvas = self._open_file(next(files), image) if isinstance(content, _ENCODED) else _open_array(image)
             except BadImageError as error:
                 canvases.append(error)
                 continue
             canvas.name, canvas.painter = image.name, self
-            if image.color != "rgb":
+            if image.color and (image.color != "rgb" or canvas.channels == 1):
                 _set_color(canvas, image.color)
             canvases.append(canvas)
         return canvases
@@ -95,7 +96,7 @@ class Painter:
                     source, outputs = canvas.source, list[Any]()
                     jobs.append((source, canvas.orientation, canvas.gray, self._entry(source), outputs))
                     owners.append(number)
-                outputs.append((canvas.close(), stack.target, row))
+                outputs.append((canvas.close(), stack.target, row, canvas.centring))
 
         faults = {}
         for irregular in self._render(jobs):
@@ -133,7 +134,7 @@ class Painter:
             orientation = pillow.orientation_of(file.content()) if image.orient and file.may_be_turned else 1
             canvas = Canvas(file, *(size[::-1] if orientation >= 5 else size), 3)
             canvas.orientation = orientation
-            return canvas
+            return _in_gray(canvas) if image.color == AS_STORED and file.is_gray else canvas
         if file.error in _EXHAUSTED:
             raise OSError(file.error, os.strerror(file.error), image.name)
         if file.error:
@@ -141,7 +142,8 @@ class Painter:
                 f"the file cannot be read: {_READ_FAULTS.get(file.error) or os.strerror(file.error)}", "read"
             )
         pixels = self._by_pillow(file, image.orient)
-        return Canvas(pixels, pixels.shape[1], pixels.shape[0], 3)
+        canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], 3)
+        return _in_gray(canvas) if image.color == AS_STORED and pillow.is_gray(file.content()) else canvas
 
     def _by_pillow(self, file: File, orient: bool) -> NDArray[np.uint8]:
         start = time.perf_counter()
@@ -177,14 +179,17 @@ class Painter:
         assert isinstance(pixels, np.ndarray)
         for _, _, x, y, *_ in canvas.close():
             pixels = pixels[shown_slice(y), shown_slice(x)]
-        if canvas.scaling:
-            pixels = pixels * np.array(canvas.scaling.scale, np.float32) + np.array(canvas.scaling.shift, np.float32)
+        if canvas.centring:
+            (mean, scale, shift), order = canvas.centring, slice(None, None, -1 if canvas.reverses else 1)
+            pixels = Scaling(scale[order], shift[order]).apply(pixels - mean.transpose(1, 2, 0)[..., order])
+        elif canvas.scaling:
+            pixels = canvas.scaling.apply(pixels)
         stack.image(row)[...] = narrow(pixels, stack.dtype)
         self.tally.seconds[STORE] += time.perf_counter() - start
 
 
 def _open_array(image: Stored) -> Canvas:
-    pixels = as_pixels(image.content)
+    pixels = as_pixels(image.content, channels_last=image.channels_last)
     if pixels is None:
         shape = getattr(image.content, "shape", None)
         what = type(image.content).__name__ + (f" of shape {tuple(shape)}" if shape is not None else "")
@@ -197,6 +202,20 @@ def _open_array(image: Stored) -> Canvas:
 
 
 def _set_color(canvas: Canvas, color: str) -> None:
-    canvas.bgr = color == "bgr"
-    if color == "gray" and canvas.channels == 3 and not holds_floats(canvas):
-        canvas.gray, canvas.channels = True, 1
+    canvas.bgr = color in ("bgr", AS_STORED)
+    if color == AS_STORED or holds_floats(canvas):
+        return
+    if color == "gray" and canvas.channels == 3:
+        _in_gray(canvas)
+    elif color != "gray" and canvas.channels == 1:
+        canvas.channels = 3  # the store repeats the one plane
+
+
+def _in_gray(canvas: Canvas) -> Canvas:
+    canvas.gray, canvas.channels = True, 1
+    return canvas
+
+
+def _is_steady(content: bytearray | memoryview) -> bool:
+    """Whether it can be decoded where it lies."""
+    return isinstance(content, memoryview) and type(content.obj) in (File, bytes) and content.c_contiguous

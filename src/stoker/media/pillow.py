@@ -45,6 +45,12 @@ def orientation_of(content: bytes) -> int:
         return 1  # whether the file is bad is for decoding to say
 
 
+def is_gray(content: bytes) -> bool:
+    """Of a file that has been decoded once already."""
+    with Image.open(io.BytesIO(content)) as image:
+        return image.mode == "1" or image.mode.startswith(("L", "I"))
+
+
 def to_rgb(image: Image.Image, file_format: str | None = None) -> NDArray[np.uint8]:
     if image.mode.startswith("I;16") or (image.mode == "I" and file_format == "PPM"):
         # Pillow would clip 16-bit grey to white. The upper byte is what it takes of 16-bit colour.

@@ -67,6 +67,16 @@ class Stack:
         for left, top, width, height, values in patches:
             self.image(row)[top : top + height, left : left + width] = narrow(values, self.dtype)
 
+    def take(self, row: int, other: "Stack", other_row: int) -> None:
+        """Copies an image from a stack whose form is the same, or differs in its scaling."""
+        if self.defers or not other.defers:
+            self.array[row] = other.array[other_row]
+            self.deferred[row] = other.deferred.get(other_row, ())
+            return
+        assert other.form.scaling is not None
+        self.image(row)[...] = other.form.scaling.apply(other.image(other_row))
+        self.patch(row, other.deferred.get(other_row, ()))
+
     def clear(self, row: int) -> None:
         """Makes an image zero in the end, also where the consumer is still to scale it."""
         self.array[row] = 0

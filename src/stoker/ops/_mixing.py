@@ -1,11 +1,13 @@
 """Ops that mix each row of a batch with the row before it.
 
-They work in place, and use only what NumPy arrays and torch tensors share, so that they also run on a device.
+They work in place, on NumPy arrays or torch tensors, so that they also run on a device.
 """
 
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+
+import numpy as np
 
 from stoker.core.arguments import integer, number
 from stoker.core.draws import Draws, beta
@@ -49,7 +51,7 @@ class CutMix(Mix):
         half = math.sqrt(1 - beta(draws, self.alpha)) / 2
         x, y, across, down = draws.below(width), draws.below(height), int(half * width), int(half * height)
         box = images[:, :, max(y - down, 0) : y + down, max(x - across, 0) : x + across]
-        box[...] = box[list(range(-1, len(box) - 1))]
+        box[...] = box.roll(1, 0) if hasattr(box, "roll") else np.roll(box, 1, 0)
         return float(1 - box.shape[2] * box.shape[3] / (width * height))
 
 

@@ -14,8 +14,8 @@ from stoker.media.painter import FIRST_OP, Tally
 from stoker.ops._containers import RandomApply, RandomChoice, Views
 from stoker.ops._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
 from stoker.ops._mixing import Mix
-from stoker.ops._torchvision import AS_IT_IS, TO_FLOATS, flatten, gives_tensor, kind_of, translate
-from stoker.ops._user import Call, Map
+from stoker.ops._torchvision import AS_IT_IS, TO_FLOATS, flatten, gives_tensor, holder_after, kind_of, translate
+from stoker.ops._user import Call, Map, take_views
 from stoker.ops._values import Normalize, RandomErasing
 
 _CONTAINERS = (RandomApply, RandomChoice, Views)
@@ -31,6 +31,7 @@ class Node:
     branches: tuple[tuple["Node", ...], ...] = ()
     original: Call | None = None  # the torchvision transform, for an image that turns out to be in floats
     why_unfused: str | None = None
+    holder: str | None = None
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -65,7 +66,9 @@ class Recipe:
 
     def plan(self, canvas: Canvas, key: int, tally: Tally) -> None:
         """Applies the ops on single samples, with the draws of the sample `key`. Raises `OpError`."""
-        _run(self.per_sample, canvas, key, tally)
+        if canvas.source is None:
+            take_views(canvas)
+        (_run if canvas.views is None else _run_on_views)(self.per_sample, canvas, key, tally)
 
     def mixes(self, key: int, nodes: Sequence[Node] | None = None) -> Iterator[tuple[Node, Draws]]:
         """The ops that the batch `key` gets."""
@@ -92,6 +95,8 @@ def _run(nodes: tuple[Node, ...], canvas: Canvas, key: int, tally: Tally) -> Non
                 raise ConfigError('it needs an image, and the field "image" is missing or is no single image')
             else:
                 op._plan(canvas, draws)
+                if node.holder:
+                    canvas.holder = node.holder
         except (OpError, BadImageError, MemoryError):
             raise
         except ConfigError as error:
@@ -99,10 +104,15 @@ def _run(nodes: tuple[Node, ...], canvas: Canvas, key: int, tally: Tally) -> Non
         except Exception as error:
             raise OpError(node.name, error) from None
         if canvas.views is not None:
-            for number, view in enumerate(canvas.views):
-                _run(nodes[done:], view, combine(key, number), tally)
-            canvas.views = [leaf for view in canvas.views for leaf in view.views or [view]]
+            _run_on_views(nodes[done:], canvas, key, tally)
             return
+
+
+def _run_on_views(nodes: tuple[Node, ...], canvas: Canvas, key: int, tally: Tally) -> None:
+    views = canvas.views or []
+    for number, view in enumerate(views):
+        _run(nodes, view, combine(key, number), tally)
+    canvas.views = [leaf for view in views for leaf in view.views or [view]]
 
 
 def _branch(node: Node, canvas: Canvas, key: int, tally: Tally) -> None:
@@ -139,6 +149,7 @@ class _Builder:
                 nodes.pop()  # Normalize divides by 255 itself
                 if node.original and last.original:
                     node = dataclasses.replace(node, original=Call(_Both(last.original.fn, node.original.fn)))
+                node = dataclasses.replace(node, holder=last.holder)
             elif last and isinstance(last.op, Call) and isinstance(node.op, Call):
                 nodes[-1] = dataclasses.replace(last, op=dataclasses.replace(last.op, hands_on=True))
             nodes.append(node)
@@ -156,11 +167,11 @@ class _Builder:
                     f"{item!r} is not an op. Give ops from stoker.ops, torchvision transforms or functions."
                 )
             try:
-                op, original = translate(item, self._on_tensor), Call(item, self._on_tensor)
-                if self._in_floats and hasattr(op, "_plan") and op is not AS_IT_IS and not isinstance(op, _ON_FLOATS):
+                op, original = translate(item, self._on_tensor), Call(item)
+                if self._in_floats and hasattr(op, "_plan") and not _takes_floats(op):
                     raise ConfigError("the image is in floats by then. Move it before the step that makes them")
             except ConfigError as error:
-                op, name, why_unfused = Call(item, self._on_tensor), _name_of(item), str(error).rstrip(".")
+                op, name, why_unfused = Call(item), _name_of(item), str(error).rstrip(".")
             self._on_tensor = gives_tensor(item, self._on_tensor)
         self._in_floats = isinstance(op, Normalize) or (self._in_floats and (self._on_tensor or not why_unfused))
 
@@ -168,7 +179,7 @@ class _Builder:
         key, account = key_of(f"op {kind}", self._counts[kind]), FIRST_OP + self._counts.total()
         self._counts[kind] += 1
         if not isinstance(op, _CONTAINERS):
-            return Node(op, name, key, account, (), original, why_unfused)
+            return Node(op, name, key, account, (), original, why_unfused, holder_after(item))
         before, branches = (self._on_tensor, self._in_floats), []
         for branch in op._branches():
             self._on_tensor, self._in_floats = before
@@ -194,7 +205,7 @@ def _mixes(node: Node) -> bool:
 
 
 def _takes_floats(op: Any) -> bool:
-    return op is not TO_FLOATS and isinstance(op, _ON_FLOATS)
+    return op is AS_IT_IS or isinstance(op, _ON_FLOATS)
 
 
 def _check_order(nodes: Sequence[Node], floats: bool = False) -> bool:

@@ -38,7 +38,7 @@ _TWINS: dict[str, Any] = {
     )
 }
 
-_WRAPPERS = ("ToImage", "PILToTensor", "ToPureTensor")
+_HOLDERS = {"ToTensor": "tensor", "PILToTensor": "tensor", "ToPureTensor": "tensor", "ToImage": "tv_tensor"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _AsItIs:
         pass
 
 
-AS_IT_IS = _AsItIs()
+AS_IT_IS, TO_BYTES = _AsItIs(), _AsItIs()  # the second has work to do on floats
 TO_FLOATS = Normalize(0, 1)
 
 
@@ -74,10 +74,15 @@ def flatten(ops: Any) -> Iterator[Any]:
         yield ops
 
 
+def holder_after(transform: Any) -> str | None:
+    """The kind of tensor that a transform puts the image in, if it is one that does."""
+    return _HOLDERS.get(kind_of(transform) or "")
+
+
 def gives_tensor(transform: Any, on_tensor: bool) -> bool:
     """Whether the next transform would get a tensor, as far as can be told."""
     kind = kind_of(transform)
-    return kind == "ToTensor" or kind in _WRAPPERS or (on_tensor and kind != "ToPILImage")
+    return kind in _HOLDERS or (on_tensor and kind != "ToPILImage")
 
 
 def translate(transform: Any, on_tensor: bool) -> Any:
@@ -85,11 +90,11 @@ def translate(transform: Any, on_tensor: bool) -> Any:
     kind = kind_of(transform)
     if kind == "ToTensor":
         return TO_FLOATS
-    if kind in _WRAPPERS:
+    if kind in _HOLDERS:
         return AS_IT_IS
     if kind in ("ToDtype", "ConvertImageDtype") and on_tensor:
         if str(transform.dtype) == "torch.uint8":
-            return AS_IT_IS
+            return TO_BYTES
         if str(transform.dtype) != "torch.float32" or not getattr(transform, "scale", True):
             raise ConfigError("only a scaled conversion to float32 is fused")
         return TO_FLOATS

@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Sample
-from stoker.media.arrays import as_pixels
+from stoker.media.arrays import as_pixels, is_tensor
 from stoker.media.canvas import Canvas
 
 
@@ -51,35 +51,51 @@ class Call:
     """A plain callable. It gets a PIL image, or a CHW tensor where torchvision's `Compose` would give it one."""
 
     fn: Callable[[Any], Any]
-    takes_tensor: bool = False
     hands_on: bool = False  # the next op is a Call too, and gets this one's result as it is
 
     def _plan(self, canvas: Canvas, draws: Draws) -> None:
         if canvas.source is None:
             image = canvas.fields.pop("image")
         else:
-            image = _for_torchvision(canvas.pixels(), self.takes_tensor)
+            image = _for_torchvision(canvas.pixels(), canvas.holder)
         result = self.fn(image)
         if result is None:
             raise ConfigError("it returned None, not an image")
-        canvas.source = None
+        canvas.source, canvas.holder = None, _holder_of(result)
         if self.hands_on:
             canvas.fields["image"] = result
         else:
             _take(canvas, result, False)
 
 
-def _for_torchvision(pixels: NDArray[Any], as_tensor: bool) -> Any:
-    if pixels.dtype == np.uint8 and not as_tensor:
-        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+def take_views(canvas: Canvas) -> None:
+    """Makes views of a list of images that the source gave."""
+    if isinstance(canvas.fields.get("image"), list | tuple):
+        _take(canvas, canvas.fields.pop("image"), False)
+
+
+def _holder_of(image: Any) -> str:
+    if is_tensor(image):
+        return "tv_tensor" if type(image).__name__ == "Image" else "tensor"
+    return image.mode if isinstance(image, Image.Image) else ""
+
+
+def _for_torchvision(pixels: NDArray[Any], holder: str) -> Any:
+    height, width, channels = pixels.shape
+    if pixels.dtype == np.uint8 and not holder.endswith("tensor"):
+        if holder in ("YCbCr", "HSV", "LAB", "CMYK") and channels == Image.getmodebands(holder):
+            return Image.frombytes(holder, (width, height), pixels.tobytes())
+        return Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    if holder == "tv_tensor":
+        return sys.modules["torchvision.tv_tensors"].Image(planes)
     return sys.modules["torch"].from_numpy(planes) if "torch" in sys.modules else planes
 
 
 def _take(canvas: Canvas, result: Any, bgr: bool) -> None:
     """Goes on from an image, or from a list of them as views. Anything else stays a plain field."""
     several = isinstance(result, list | tuple)
-    images = [as_pixels(image, keep_gray=True) for image in (result if several else [result])]
+    images = [as_pixels(image, any_mode=True) for image in (result if several else [result])]
     arrays = [image[..., ::-1] if bgr and image.shape[2] == 3 else image for image in images if image is not None]
     if not arrays or len(arrays) < len(images):
         canvas.fields["image"] = result

@@ -82,6 +82,15 @@ def describe(sampler: Sampler) -> str:
     return repr(sampler) if type(sampler) is Weighted else type(sampler).__name__
 
 
+def identify(sampler: Sampler, source: Source) -> str:
+    """Tells orders apart in a loader's state. The user's sampler is known by how it starts."""
+    if type(sampler).__module__.startswith("stoker."):
+        return describe(sampler)
+    order = sampler.order(source, 0, 0)
+    start = np.asarray(order[: min(len(order), 256)], "<i8")
+    return f"{describe(sampler)}, {len(order)} long, {hashlib.blake2b(start.tobytes(), digest_size=8).hexdigest()}"
+
+
 @dataclass(frozen=True)
 class _Lottery:
     key: int

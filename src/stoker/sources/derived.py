@@ -69,7 +69,9 @@ def split(source: Source, sizes: Sequence[float], *, seed: int = 0) -> list[Any]
 
 def concat(*sources: Source | Sequence[Source]) -> Any:
     """Sources end to end, given one by one or in a list. Those that name their classes must name the same."""
-    parts: Any = sources[0] if len(sources) == 1 and isinstance(sources[0], list | tuple) else sources
+    parts: Any = sources
+    if len(sources) == 1 and isinstance(only := sources[0], list | tuple):
+        parts = sources if any(isinstance(item, tuple | dict) for item in only) else only  # those are samples
     if not parts:
         raise ConfigError("concat needs a source.")
     return _Concatenation([checked_source(part) for part in parts])

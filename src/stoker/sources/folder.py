@@ -1,6 +1,7 @@
 """A folder with a subfolder for each class, or a flat folder of images."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 from stoker.core.errors import FormatError, printable, warn
 from stoker.sources.files import Files, Group, checked_classes
 from stoker.sources.listing import list_tree
+
+_SPLIT = re.compile(r"(\w*_)?(train(ing)?|val(id|idation)?|test(ing)?)([-_ ]?(set|data|images|\d{4}))?", re.IGNORECASE)
 
 
 def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str = "rgb", orient: bool = False) -> Files:
@@ -30,6 +33,8 @@ def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str 
     names = top.subfolders if given is None else given
     if given is None:
         _warn_of_surprises(path, names, filled)
+        if len(filled) == 1 and len(folders) > 1 and not tree[only := folders[0][0]].images:
+            warn(f"{path}: all its images get the one class {only!r}. Did you mean {path / only}?")
     elif strangers := sorted(filled - set(given)):
         raise FormatError(
             printable(
@@ -54,5 +59,6 @@ def _warn_of_surprises(path: Path, names: list[str], filled: set[str]) -> None:
             f"{path}: the class folders are numbers, but are sorted as text, as torchvision does, so {name!r} gets the "
             f"label {label}. Give classes=[...] for another order."
         )
-    if {"train"} < {name.lower() for name in names} <= {"train", "val", "valid", "validation", "test"}:
-        warn(f"{path}: its folders {names} look like splits, and are taken as classes. Did you mean one of them?")
+    splits = [name for name in names if _SPLIT.fullmatch(name)]
+    if len(splits) > 1:
+        warn(f"{path}: its folders {splits} look like splits, and are taken as classes. Did you mean one of them?")

@@ -17,6 +17,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NEARLY_NUMBERS = re.compile(r"[\[(]?[-+\u2212]?[0-9.][-+0-9.,;|'\s]*[\])%]?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_MISSING = ("NaN", "nan", "NA", "N/A", "#N/A", "NULL", "null")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -103,6 +104,8 @@ class Labels:
                     f"the label {cell} is a number, and line {self._first[0]} has the name {self._first[1][0]!r:.100}. "
                     "Give classes=[...] to use both."
                 )
+            if cell in _MISSING:
+                raise LineError(f"the label {cell} may stand for a missing value. Give classes=[...] if it is a class.")
             if has_image_suffix(cell):
                 raise LineError(
                     f"the label {cell!r:.100} is a second image's name. Give classes=[...] if it is a class."

@@ -5,19 +5,17 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from stoker.core.errors import FormatError, printable
+from stoker.sources.list_header import find_header, image_column, label_columns
 from stoker.sources.list_labels import is_number
 from stoker.sources.names import IMAGE_SUFFIXES, has_image_suffix
 from stoker.sources.text import LineError, as_file_name, at_line, has_raw_bytes
 
 _DELIMITERS = "\t,;|"
 _LONGEST_PREAMBLE = 20
-_LABEL_HEADINGS = ("label", "labels", "class", "target", "category", "classid", "classname", "labelid", "y")
-_COUNTER_HEADINGS = ("", "id", "idx", "index", "no", "row", "unnamed0")
 _SUFFIX_THEN_BLANK = re.compile(f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=\\s|$)", re.IGNORECASE)
 _QUOTED = re.compile(r"""(["'])(.+?)\1(?:\s+(.*))?""")
 
@@ -33,15 +31,18 @@ class _Layout:
 class Rows:
     """Iterates over (line number, path, the cells of the label)."""
 
-    def __init__(self, path: Path, lines: Iterator[Line], root: str, label: str | list[str] | None) -> None:
+    def __init__(
+        self, path: Path, lines: Iterator[Line], root: str, label: str | list[str] | None, image: str | None
+    ) -> None:
         self._path, self._root = path, root
         self._literal_backslashes: bool | None = None
         self._width: int | None = None  # the number of labels in the first row
+        self._columns: list[int] | None = None  # those of the label, or None for all after the path
         self._lines = (line for line in lines if not self._is_comment(line[1]))
         preamble, self._first, self._layout = self._find_first_row()
         self.decimal_comma = self._layout.delimiter == ";"
         try:
-            self._columns, self._column_count = self._choose_columns(preamble, label)
+            self._choose_columns(preamble, label, image)
         except LineError as error:
             raise at_line(path, self._first[0], error) from None
 
@@ -110,49 +111,19 @@ class Rows:
                     return layout
         return None
 
-    def _choose_columns(self, preamble: list[Line], label: str | list[str] | None) -> tuple[list[int] | None, int]:
-        """The columns of the label, or None for all after the path; and how many columns the header has."""
-        delimiter, path_column = self._layout.delimiter, self._layout.path_column
-        split = partial(_cells, delimiter=delimiter) if delimiter else str.split
-        name, cells = self._split_blanks(self._first[1]) if delimiter is None else ("", _trimmed(split(self._first[1])))
-        count = len(cells) + (delimiter is None)
-        name = name or cells[path_column]
-        for number, line in preamble:
-            if not has_image_suffix(name) and is_number(re.split(r"[\s,;|]+", line.strip())[-1]):
-                raise at_line(self._path, number, f"{line!r:.200} is no header, and names no file in {self._root}.")
-        headers = [_trimmed(split(line)) for _, line in preamble]
-        header = next((cells for cells in reversed(headers) if cells), [])
-        header = header if len(header) == count or (delimiter and len(header) > count) else []
-
-        if label is not None:
-            wanted = [label] if isinstance(label, str) else list(label)
-            if missing := [heading for heading in wanted if heading not in header]:
-                raise LineError(
-                    f"label={missing[0]!r} names no column; "
-                    + (f"there are {header}." if header else "there is no header.")
-                )
-            return [header.index(heading) for heading in wanted], len(header)
-        if not header:
-            if path_column > 0 and count != 2:
-                raise LineError(
-                    f"the path is in column {path_column + 1}, so it is unclear which are labels. Add a header."
-                )
-            return ([0], 2) if path_column > 0 else (None, 0)
-
-        plain = [re.sub(r"[\W_]", "", heading.lower()) for heading in header]
-        others = [i for i in range(len(header)) if i != path_column]
-        named = [i for i in others if plain[i] in _LABEL_HEADINGS]
-        others = [i for i in others if i > path_column or plain[i] not in _COUNTER_HEADINGS]
-        if len(named) == 1 and (plain[named[0]] != "y" or "x" not in plain):
-            return named, len(header)
-        values = cells if delimiter else [name, *cells]
-        numeric = all(i < len(values) and is_number(values[i].replace(",", ".")) for i in others)
-        if len(others) > 1 and (not numeric or len(named) > 1 or others[0] < path_column):
-            raise LineError(
-                f"it is unclear which of the columns {[header[i] for i in others]} make the label, since they "
-                "are not all numbers that follow the path. Give label=, with one name or several."
-            )
-        return others, len(header)
+    def _choose_columns(self, preamble: list[Line], label: str | list[str] | None, image: str | None) -> None:
+        delimiter, line = self._layout.delimiter, self._first[1]
+        if delimiter:
+            row, above = _trimmed(_cells(line, delimiter)), [(n, _trimmed(_cells(t, delimiter))) for n, t in preamble]
+        else:
+            name, cells = self._split_blanks(line)
+            row, above = [name, *cells], [(number, text.split()) for number, text in preamble]
+            if above and len(above[-1][1]) == len(spread := [name, *" ".join(cells).split()]):
+                row = spread
+        header = find_header(self._path, above, row, self._layout.path_column, bool(delimiter))
+        self._layout = _Layout(delimiter, image_column(header, row, self._layout.path_column, image))
+        self._columns = label_columns(header, row, self._layout.path_column, label)
+        self._column_count = len(header or row)
 
     def _split_table(self, line: str) -> tuple[str, list[str]]:
         delimiter = self._layout.delimiter or ""
@@ -162,13 +133,21 @@ class Rows:
         if not cells:
             return "", []
         if self._columns is None:
-            return cells[0], [cell for cell in cells[1:] if cell] if delimiter == "\t" else cells[1:]
+            lined_up = delimiter == "\t" and not any(cells[1:-1])  # several tabs before a lone label
+            return cells[0], cells[1:][-1:] if lined_up else cells[1:]
         return self._by_header(cells)
 
     def _split_plain(self, line: str) -> tuple[str, list[str]]:
         name, cells = self._split_blanks(line)
         if self._width is None:
             self._width = len(cells)
+        if self._columns is not None and self._column_count > 2:
+            return self._by_header([name, *" ".join(cells).split()])
+        words = cells[0].split() if len(cells) == 1 else []
+        if len(words) > 1 and is_number(words[-1]) and line.rstrip()[-1] not in "\"'":
+            raise LineError(
+                f"{cells[0]!r:.100} could be one class name, or several columns. Quote it, or add a header."
+            )
         return (name, cells) if self._columns is None else self._by_header([name, *cells])
 
     def _by_header(self, cells: list[str]) -> tuple[str, list[str]]:
@@ -237,6 +216,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 def _label_cells(text: str) -> list[str]:
     """Numbers are one cell each, and a class name is one cell even if it has blanks."""
+    text = re.sub(r"\s#\s.*", "", text)
     words = text.split()
     if not words or is_number(words[0]):
         return words

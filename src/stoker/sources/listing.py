@@ -71,6 +71,8 @@ def _read(path: str, stamp: list[int] | None) -> Folder:
                 images.append(name)
             elif not lower.endswith(OTHER_SUFFIXES):
                 stamp = None  # content decides here, and it can change while the folder's times do not
+                if entry.is_symlink():
+                    entry.stat()  # a link that leads nowhere may have been a class, and later labels would shift
                 if starts_like_image(entry.path):
                     images.append(name)
     return Folder(stamp, sorted(subfolders), pack(sorted(images)))

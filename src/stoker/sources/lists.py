@@ -23,15 +23,16 @@ def open_list(
     root: str | os.PathLike[str] | None = None,
     classes: Iterable[str] | None = None,
     label: str | list[str] | None = None,
+    image: str | None = None,
     encoding: str | None = None,
     color: str = "rgb",
     orient: bool = False,
 ) -> Files:
-    """`label` names the header's columns that hold the label, where that is not plain."""
+    """`label` and `image` name the header's columns that hold those, where that is not plain."""
     folder = str(path.parent if root is None else Path(os.path.expanduser(root)).absolute())
     if not os.path.isdir(folder):
         raise FormatError(printable(f"{path}: its root, {folder}, is not a folder."))
-    rows = Rows(path, numbered_lines(path, encoding or guess_encoding(path) or "utf-8"), folder, label)
+    rows = Rows(path, numbered_lines(path, encoding or guess_encoding(path) or "utf-8"), folder, label, image)
     labels = Labels(path, checked_classes(classes), rows.decimal_comma)
     groups: list[Group] = []
     names: list[str] = []

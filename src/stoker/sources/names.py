@@ -6,7 +6,9 @@ import re
 # A file with one of these is a sample even if its content is junk, so that it is reported and not passed over.
 IMAGE_SUFFIXES = tuple(
     f".{name}"
-    for name in "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm avif jp2 tga qoi".split()
+    for name in (
+        "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm avif jp2 j2k jxl tga qoi pcx heic heif"
+    ).split()
 )
 
 # These are not opened at all: what lies beside images, and copies that programs leave behind.

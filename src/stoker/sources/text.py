@@ -41,6 +41,7 @@ def guess_encoding(path: Path) -> str | None:
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, without their ends. Bytes that are not UTF-8 come as `os.fsdecode` gives them."""
     try:
+        "".encode(encoding)  # which refuses codecs that are not for text
         errors = "surrogateescape" if codecs.lookup(encoding).name == "utf-8" else "strict"
     except LookupError:
         raise ConfigError(f"encoding={encoding!r} is not one that Python knows.") from None
