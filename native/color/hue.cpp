@@ -15,6 +15,7 @@ STOKER_INLINE int hue_of(int red, int green, int blue, int most, float chroma) {
   return static_cast<int>(static_cast<float>(turns - static_cast<int>(turns)) * 255.0);
 }
 
+// NOLINTNEXTLINE(*-incorrect-roundings): it is never negative, and lround would not vectorise
 STOKER_INLINE int faded(int value, double share) { return static_cast<int>(value * (1.0 - share) + 0.5); }
 
 }  // namespace

@@ -102,8 +102,8 @@ bool prepare_shuffles(RowFilter& filter) {
       const int32_t* weights = taps.weights_of(x);
       for (int i = 0; i < taps.length[x]; ++i) {
         int16_t* slot = mask + 16 + (i / 2 * 32 + i % 2);
-        slot[0] = upper_part(weights[i]);  // NOLINT(*.ArrayBound): no length is above taps.longest
-        slot[16] = lower_part(weights[i]);
+        slot[0] = upper_part(weights[i]);   // NOLINT(*.ArrayBound)
+        slot[16] = lower_part(weights[i]);  // NOLINT(*.ArrayBound): no length is above taps.longest
       }
     }
   }

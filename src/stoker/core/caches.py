@@ -4,17 +4,18 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
 from stoker.core.errors import ConfigError
 
 # Each kind has a subfolder. Only names of this form are ours: STOKER_CACHE may point at a folder with other things.
-KINDS = ("seek", "listings")
-_OUR_NAME = re.compile(r"([0-9a-f]{32})\.(keys|data|listing|part)")
+KINDS = ("seek", "listings", "indexes")
+_OUR_NAME = re.compile(r"([0-9a-f]{32})\.(keys|data|listing|index|part)")
 
 _DEFAULT_CAP = 10 * 10**9
 
@@ -62,6 +63,20 @@ class CacheFolder:
                     file.path.unlink()
                     room += file.size
         return max(min(room, wanted), 0)
+
+    def save(self, path: Path, size: int, write: Callable[[BinaryIO], object]) -> None:
+        """Makes a file of about `size` bytes in one step, if there is room and the folder can be written to."""
+        if size > self.cap or self.make_room(size) < size:
+            return
+        draft = path.with_name(f"{os.urandom(16).hex()}.part")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with open(draft, "xb") as file:
+                write(file)
+            draft.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
 
     def clear(self) -> int:
         """Returns the bytes freed. Running jobs carry on."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stoker._native import Draws, combine, permute
 
-__all__ = ["Draws", "Permutation", "beta", "combine", "key_of"]
+__all__ = ["Draws", "Permutation", "beta", "combine", "key_of", "normal"]
 
 
 def key_of(purpose: str, *numbers: int) -> int:
@@ -43,6 +43,11 @@ class Permutation(Sequence[int]):
         return values if isinstance(picked, range) else int(values[0])
 
 
+def normal(draws: Draws) -> float:
+    """A draw from the standard normal distribution."""
+    return math.sqrt(-2 * math.log(1 - draws.random())) * math.cos(math.tau * draws.random())
+
+
 def beta(draws: Draws, alpha: float) -> float:
     """A draw from Beta(alpha, alpha)."""
     difference = _log_gamma(draws, alpha) - _log_gamma(draws, alpha)
@@ -53,7 +58,7 @@ def _log_gamma(draws: Draws, shape: float) -> float:
     """The logarithm of a gamma variate, by Marsaglia and Tsang's method. With a small shape it would underflow."""
     d = shape + 2 / 3  # for shape + 1, which the last term takes back
     while True:
-        normal = math.sqrt(-2 * math.log(1 - draws.random())) * math.cos(math.tau * draws.random())
-        v = (1 + normal / math.sqrt(9 * d)) ** 3
-        if v > 0 and math.log(1 - draws.random()) < normal**2 / 2 + d - d * v + d * math.log(v):
+        x = normal(draws)
+        v = (1 + x / math.sqrt(9 * d)) ** 3
+        if v > 0 and math.log(1 - draws.random()) < x**2 / 2 + d - d * v + d * math.log(v):
             return math.log(d * v) + math.log(1 - draws.random()) / shape

@@ -19,6 +19,14 @@ class ConfigError(StokerError, ValueError):
 class FormatError(StokerError, ValueError):
     """A dataset cannot be read as what it is taken for."""
 
+    filename: str | None = None
+
+
+class StorageError(StokerError):
+    """Storage cannot be reached. That says nothing of a sample, so none is replaced or masked for it."""
+
+    refused = False  # it answered, and said no
+
 
 class SampleError(StokerError):
     """One sample cannot be made.
@@ -38,7 +46,7 @@ class SampleError(StokerError):
     @property
     def reason(self) -> str:
         """What went wrong, without the sample's name."""
-        if isinstance(self.cause, BadImageError):
+        if isinstance(self.cause, BadImageError | FormatError):
             return str(self.cause)
         return f"{self.op} failed with {type(self.cause).__name__}: {self.cause}"
 
@@ -51,13 +59,29 @@ class SampleError(StokerError):
         return self
 
     def __str__(self) -> str:
-        return printable(f"{name_sample(self.index, self.path)}: {self.reason}")
+        named_twice = self.path is not None and self.reason.startswith(self.path)
+        return printable(f"{name_sample(self.index, None if named_twice else self.path)}: {self.reason}")
 
     def __repr__(self) -> str:
         return f"SampleError({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampleError, (self.index, self.path, self.op, self.cause)
+        return sample_error, (self.index, self.path, self.op, self.cause)
+
+
+class _DamagedRecordError(SampleError, FormatError):
+    pass
+
+
+def sample_error(index: int | None, path: str | None, op: str, cause: BaseException) -> SampleError:
+    """For a damaged record it is a `FormatError` too, as it would have been had the opening found it."""
+    return (_DamagedRecordError if isinstance(cause, FormatError) else SampleError)(index, path, op, cause)
+
+
+def damaged(file: object, offset: int, cause: str) -> FormatError:
+    error = FormatError(printable(f"{file}, offset {offset}: {cause}."))
+    error.filename = str(file)
+    return error
 
 
 class BadImageError(Exception):
@@ -70,7 +94,7 @@ class BadImageError(Exception):
 
 def name_sample(index: int | None, path: str | None) -> str:
     if index is None:
-        return path or "the given bytes"
+        return str(path or "the given bytes")
     return f"{path} (sample {index})" if path else f"sample {index}"
 
 

@@ -48,10 +48,11 @@ def checked_source(source: Any) -> Source:
     return source
 
 
-def locator(source: Source) -> Callable[[int], Sample]:
+def locator(source: Source) -> Callable[[int], Any]:
     """A function from an index to a fresh dict of fields, in which "image" is a `Stored`.
 
-    Our own sources have a `_locate` that does this, so that files are read in bulk and without the GIL.
+    Our own sources have a `_locate` that does this, or gives a `Pending`, so that files are read in bulk and without
+    the GIL. `stoker.storage.pending.fetch` takes it from there.
     """
     # Looked up on the type: a wrapper that forwards attributes, or a subclass, may have its own idea of an item.
     for kind in type(source).__mro__:

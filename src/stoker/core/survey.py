@@ -3,12 +3,31 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.core.errors import FormatError
 from stoker.core.sample import Source, as_sample
+
+USUAL_BLOCK = 128
+
+
+class Blocks(NamedTuple):
+    """Of a source that can read samples only in groups."""
+
+    numbers: NDArray[np.int64]  # of each sample's block
+    window: int  # how many blocks it can hold in memory
+
+
+def blocks_of(source: Source) -> Blocks | None:
+    return source._blocks() if hasattr(source, "_blocks") else None
+
+
+def key_of_sample(source: Source, index: int) -> str:
+    """What the dataset calls a sample."""
+    return str(source.key(index) if hasattr(source, "key") else index)
 
 
 def classes_of(source: Source) -> Sequence[Any] | None:
@@ -31,7 +50,10 @@ def labels_of(source: Source) -> NDArray[Any] | None:
 
 def class_counts(source: Source) -> dict[str, int]:
     """Samples by class, with the named classes that have none. Empty unless each sample has one integer label."""
-    labels, names = labels_of(source), dict(enumerate(classes_of(source) or ()))
+    try:
+        labels, names = labels_of(source), dict(enumerate(classes_of(source) or ()))
+    except FormatError:  # a damaged record, which a check of the samples reports
+        return {}
     if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
         return {}
     counts = dict.fromkeys(names, 0) | dict(

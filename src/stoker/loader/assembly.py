@@ -19,6 +19,7 @@ from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter, Place, Tally
 from stoker.media.stack import Form, Stack, form_of
 from stoker.order.schedule import Row, Schedule, Step
+from stoker.storage.pending import fetch_one
 
 
 class Done(NamedTuple):
@@ -55,7 +56,8 @@ class Assembly:
         self._forms: tuple[Form, ...] | None = None  # of whichever row was planned first
         self._stacks: list[Stack] = []
 
-    def fill(self, start: int, stop: int) -> None:
+    def fill(self, start: int, stop: int) -> bool:
+        """Returns whether it read over a network."""
         painter, settings = Painter(self._workshop.cache), self._settings
         faults = self._make(dict(enumerate(self.step.rows[start:stop], start)), painter)
         bad: set[int | None] = set()
@@ -71,6 +73,7 @@ class Assembly:
                 bad.add(row.index)
         with self._lock:
             self.tally.add(painter.tally)
+        return painter.tally.from_afar
 
     @property
     def errors(self) -> list[SampleError]:
@@ -151,7 +154,7 @@ class Assembly:
     def _blank(self, slot: int, template: Done) -> Done:
         index, known = self.step.rows[slot].index, Sample()
         try:
-            known = locator(self._settings.source)(index)
+            known = fetch_one(locator(self._settings.source), index)
         except Exception:  # a dataset that decodes for itself gives nothing, but may list its labels
             with contextlib.suppress(Exception):
                 known = {"label": vars(self._settings.source)["targets"][index]}

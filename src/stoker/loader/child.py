@@ -14,7 +14,7 @@ import cloudpickle
 import numpy as np
 
 from stoker.core.draws import key_of
-from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.errors import BadImageError, ConfigError, SampleError, sample_error
 from stoker.core.pickling import dumps
 from stoker.loader.preparer import Preparer
 from stoker.media.canvas import Canvas
@@ -62,7 +62,7 @@ def _make(preparer: Preparer, row: Row, painter: Painter) -> Canvas | SampleErro
     if "torch" in sys.modules and not had_torch:  # the user's code imported it too late to be seeded
         return _make(preparer, row, painter)
     if isinstance(canvas, SampleError):
-        return SampleError(canvas.index, canvas.path, canvas.op, _portable(canvas.cause))
+        return sample_error(canvas.index, canvas.path, canvas.op, _portable(canvas.cause))
     try:
         painter.flatten(
             [view for view in canvas.views or [canvas] if view.source is not None and not holds_floats(view)]

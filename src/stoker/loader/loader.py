@@ -115,7 +115,7 @@ class Loader:
         self._finds_shard = isinstance(shard, str) and shard == "auto"
         self._last_schedule = Schedule(
             source,
-            sampler_for(shuffle),
+            sampler_for(shuffle, source),
             0 if seed is None else integer("seed", seed),
             Shard(0, 1) if shard is None or self._finds_shard else checked_shard(shard),
             batch_size,

@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from stoker.core.errors import BadImageError, SampleError
+from stoker.core.errors import BadImageError, FormatError, SampleError, sample_error
 from stoker.core.sample import Sample, Source, Stored, locator
 from stoker.media.arrays import is_something_else
 from stoker.media.canvas import Canvas
 from stoker.media.painter import PLAN, READ, Painter
 from stoker.ops._recipe import OpError, Recipe
 from stoker.order.schedule import Row
+from stoker.storage.pending import fetch
 
 
 class Executor(Protocol):
@@ -29,7 +30,12 @@ class Preparer:
 
     def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
         tally, start = painter.tally, time.perf_counter()
-        samples = [self._fetch(row.index) for row in rows]
+        fetched, from_afar = fetch(self._locate, [row.index for row in rows])
+        samples = [
+            self._fault(row.index, sample) if isinstance(sample, Exception) else sample
+            for row, sample in zip(rows, fetched, strict=True)
+        ]
+        tally.from_afar |= from_afar
         tally.seconds[READ] += time.perf_counter() - start
 
         images = [_pop_image(sample) if type(sample) is dict else None for sample in samples]
@@ -56,13 +62,8 @@ class Preparer:
     def stop(self) -> None:
         """It holds nothing that needs stopping."""
 
-    def _fetch(self, index: int) -> Sample | SampleError:
-        try:
-            return self._locate(index)
-        except MemoryError:
-            raise
-        except Exception as error:
-            return SampleError(index, _file_in(error) or self._listed_path(index), "read", error)
+    def _fault(self, index: int, error: Exception) -> SampleError:
+        return sample_error(index, _file_in(error) or self._listed_path(index), "read", error)
 
     def _listed_path(self, index: int) -> str | None:
         """torchvision's folder datasets decode inside `[index]`, and Pillow's errors seldom name the file."""
@@ -82,7 +83,7 @@ def _pop_image(sample: Sample) -> Stored | None:
 
 
 def _file_in(error: Exception) -> str | None:
-    name = getattr(error, "filename", None) if isinstance(error, OSError) else None
+    name = getattr(error, "filename", None) if isinstance(error, OSError | FormatError) else None
     return None if name is None else str(name)
 
 

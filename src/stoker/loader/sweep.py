@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.errors import BadImageError, ConfigError, SampleError, printable
 from stoker.core.sample import Source
 from stoker.loader.cores import default_threads
 from stoker.loader.preparer import Preparer
@@ -36,7 +36,7 @@ class Findings:
 def check(source: Source, threads: int | None, advance: Advance) -> Findings:
     """Finds every sample good or bad, as a loader would, and fills the seek cache on the way."""
     findings = Findings()
-    findings.sizes.update(_sweep(source, (), _verdict, findings, threads, advance))
+    findings.sizes.update(filter(None, sweep(source, (), verdict, findings, threads, advance)))
     return findings
 
 
@@ -46,7 +46,7 @@ def channel_moments(
     """The mean and the deviation of each channel over all pixels of the good samples, on the 0 to 1 scale."""
     findings = Findings()
     counts: Any = 0
-    for histogram in _sweep(source, ops, _histogram, findings, threads, advance):
+    for histogram in sweep(source, ops, _histogram, findings, threads, advance):
         if np.shape(counts) not in ((), histogram.shape):
             raise ConfigError("The images differ in their number of channels.")
         counts = counts + histogram
@@ -57,22 +57,49 @@ def channel_moments(
     return mean.tolist(), np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)).tolist(), findings
 
 
-def _verdict(canvas: Canvas) -> tuple[int, int]:
+def mean_image(source: Source, ops: Any, threads: int | None, advance: Advance) -> tuple[NDArray[Any], Findings]:
+    """The mean of the good samples at each pixel, as HWC in RGB order, on the images' own scale."""
+    findings, total, count = Findings(), None, 0
+    for name, pixels in sweep(source, ops, lambda canvas: (canvas.name, _pixels(canvas)), findings, threads, advance):
+        total = np.zeros(pixels.shape) if total is None else total
+        if pixels.shape != total.shape:
+            raise ConfigError(
+                printable(f"{name} has the shape {pixels.shape}, and earlier images {total.shape}. Give --size.")
+            )
+        total += pixels
+        count += 1
+    if total is None:
+        raise findings.errors[0]
+    return total / count, findings
+
+
+def verdict(canvas: Canvas) -> tuple[int, int] | None:
+    """The image's size, if there is one. Raises if it is bad."""
+    if canvas.source is None:
+        return None
     size = canvas.width, canvas.height
     canvas.crop(0, 0, 1, 1)  # no crop changes the verdict, so the least will do
     canvas.pixels()
     return size
 
 
+def _pixels(canvas: Canvas) -> NDArray[Any]:
+    if canvas.source is None:
+        raise ConfigError("The mean is taken of images, and the samples have none.")
+    return canvas.pixels()
+
+
 def _histogram(canvas: Canvas) -> NDArray[np.int64]:
     if canvas.floats:
-        raise ConfigError("The mean is taken of 8-bit images, and these are floats.")
-    pixels = canvas.pixels()
+        raise ConfigError(
+            "The mean is taken of 8-bit images, and these are floats. --output takes the mean image of any."
+        )
+    pixels = _pixels(canvas)
     order = range(canvas.channels)[:: -1 if canvas.reverses else 1]
     return np.array([np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in order])
 
 
-def _sweep(
+def sweep(
     source: Source, ops: Any, visit: Callable[[Canvas], T], findings: Findings, threads: int | None, advance: Advance
 ) -> Iterator[T]:
     """What `visit` makes of each good sample, in order."""
@@ -83,7 +110,7 @@ def _sweep(
         for index, canvas in zip(indices, preparer.prepare([Row(i, 0, 0) for i in indices], painter), strict=True):
             if isinstance(canvas, SampleError):
                 results.append(canvas)
-            elif canvas.source is not None:
+            else:
                 try:
                     results.append(visit(canvas))
                 except BadImageError as error:

@@ -8,13 +8,16 @@ from collections.abc import Callable
 # A thread claims rows for about this long. Each claim costs a few turns at the GIL, and each turn can be a wait of
 # 5 ms behind a busy training loop; but long claims leave threads idle at the end of a batch.
 _CLAIM_SECONDS = 0.008
-_FIRST_CLAIM = 4
+_FIRST_CLAIM, _REMOTE_CLAIM = 4, 32
 
 
 class Job:
-    """Calls `fill(start, stop)` over all rows, in any order, and then `finish()`."""
+    """Calls `fill(start, stop)` over all rows, in any order, and then `finish()`.
 
-    def __init__(self, rows: int, fill: Callable[[int, int], None], finish: Callable[[], object]) -> None:
+    `fill` returns true if it waits on a network. It then gets many rows a call, so that many reads are in flight.
+    """
+
+    def __init__(self, rows: int, fill: Callable[[int, int], bool], finish: Callable[[], object]) -> None:
         self.rows, self.fill, self.finish = rows, fill, finish
         self.claimed = self.filled = 0
         self.cancelled = False
@@ -29,7 +32,7 @@ class Threads:
     def __init__(self, count: int) -> None:
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
-        self._stopping = False
+        self._stopping = self._from_afar = False
         self._row_seconds = _CLAIM_SECONDS / _FIRST_CLAIM
         # Daemons, so that user code that is stuck cannot keep the process alive.
         self._threads = [threading.Thread(target=self._work, name=f"stoker-{i}", daemon=True) for i in range(count)]
@@ -89,13 +92,14 @@ class Threads:
             job = self._jobs[0]
             fair_share = -(-job.rows // len(self._threads))
             start = job.claimed
-            stop = job.claimed = min(start + min(int(_CLAIM_SECONDS / self._row_seconds) + 1, fair_share), job.rows)
+            wanted = _REMOTE_CLAIM if self._from_afar else int(_CLAIM_SECONDS / self._row_seconds) + 1
+            stop = job.claimed = min(start + min(wanted, fair_share), job.rows)
             if stop == job.rows:
                 self._jobs.popleft()
 
         began = time.perf_counter()
         try:
-            job.fill(start, stop)
+            self._from_afar |= job.fill(start, stop)
         except BaseException as error:
             job.failures[start] = error
         with self._changed:

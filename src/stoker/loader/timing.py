@@ -4,14 +4,14 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from stoker.core.caches import cache_folder
 from stoker.core.sample import Source
 from stoker.loader.loader import Loader
-from stoker.order.samplers import Shuffle
+from stoker.order.samplers import sampler_for
 
 
 def time_epochs(
@@ -46,8 +46,8 @@ def _time(
 class _Until:
     end: int
 
-    def order(self, source: Source, seed: int, epoch: int) -> Sequence[int]:
-        return Shuffle().order(source, seed, epoch) if epoch < self.end else ()
+    def order(self, source: Source, seed: int, epoch: int) -> Any:
+        return sampler_for(True, source).order(source, seed, epoch) if epoch < self.end else ()
 
 
 @contextlib.contextmanager

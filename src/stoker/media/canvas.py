@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -36,6 +37,12 @@ class Centring(NamedTuple):
     mean: NDArray[np.float32]  # CHW, with whole rows in one piece
     scale: tuple[float, ...]
     shift: tuple[float, ...]
+
+
+@lru_cache(64)
+def flat_mean(values: tuple[float, ...], shape: tuple[int, int, int]) -> NDArray[np.float32]:
+    """A `Centring`'s mean from one value, or one for each channel."""
+    return np.broadcast_to(np.array(values, np.float32).reshape(-1, 1, 1).repeat(shape[2], axis=2), shape)
 
 
 class Patch(NamedTuple):

@@ -45,6 +45,7 @@ class Tally:
     cache_misses: int = 0
     cache_added: int = 0
     by_pillow: int = 0
+    from_afar: bool = False  # something was read over a network
 
     def add(self, other: "Tally") -> None:
         for account, seconds in other.seconds.items():
@@ -53,6 +54,7 @@ class Tally:
         self.cache_misses += other.cache_misses
         self.cache_added += other.cache_added
         self.by_pillow += other.by_pillow
+        self.from_afar |= other.from_afar
 
 
 class Painter:

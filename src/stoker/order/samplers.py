@@ -12,7 +12,7 @@ from stoker.core.arguments import integer
 from stoker.core.draws import Draws, Permutation, key_of
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Source
-from stoker.core.survey import labels_of
+from stoker.core.survey import USUAL_BLOCK, blocks_of, labels_of
 
 
 @runtime_checkable
@@ -64,11 +64,39 @@ class Weighted:
         return f"Weighted(<{len(self._weights)} weights, {digest}>, num_samples={self._num_samples})"
 
 
-def sampler_for(shuffle: Any) -> Sampler:
+@dataclass(frozen=True)
+class BlockShuffle:
+    """Shuffles blocks of neighbouring samples, and then the samples within each `window` blocks.
+
+    It is what `shuffle=True` means for a source that is read in blocks, such as Parquet's row groups.
+
+    Args:
+        block_size: By default the source's own blocks, or else 128 samples.
+        window: By default as many blocks as the source holds in memory, or else 64.
+    """
+
+    block_size: int | None = None
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                integer(name, value, 1)
+
+    def order(self, source: Source, seed: int, epoch: int) -> NDArray[np.int64]:
+        own = None if self.block_size else blocks_of(source)
+        numbers = own.numbers if own else np.arange(len(source)) // (self.block_size or USUAL_BLOCK)
+        places = Permutation(key_of("blocks", seed, epoch), int(numbers.max()) + 1)[:]
+        windows = (places // (self.window or (own.window if own else 64)))[numbers]
+        mixed: NDArray[np.int64] = Permutation(key_of("within blocks", seed, epoch), len(source))[:]
+        return mixed[np.argsort(windows[mixed], kind="stable")]
+
+
+def sampler_for(shuffle: Any, source: Source) -> Sampler:
     if isinstance(shuffle, Sampler) and not isinstance(shuffle, type):
         return shuffle
     if shuffle is None or isinstance(shuffle, bool | np.bool_):
-        return Shuffle() if shuffle else InOrder()
+        return InOrder() if not shuffle else BlockShuffle() if blocks_of(source) else Shuffle()
     raise ConfigError(
         f"shuffle must be True, False or a stoker.Sampler, not {type(shuffle).__name__}. In place of torch's "
         "samplers use shuffle=True, shard=, stoker.Weighted or stoker.subset."
@@ -79,7 +107,7 @@ def describe(sampler: Sampler) -> str:
     """A name that is the same in every process."""
     if isinstance(sampler, InOrder | Shuffle):
         return "shuffled" if isinstance(sampler, Shuffle) else "in order"
-    return repr(sampler) if type(sampler) is Weighted else type(sampler).__name__
+    return repr(sampler) if type(sampler) in (Weighted, BlockShuffle) else type(sampler).__name__
 
 
 def identify(sampler: Sampler, source: Source) -> str:

@@ -14,8 +14,17 @@ from numpy.typing import ArrayLike, NDArray
 from stoker.core.arguments import integer, number
 from stoker.core.draws import Permutation, key_of
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Sample, Source, checked_source, locator
-from stoker.core.survey import classes_of, digest, fingerprint_of, labels_of
+from stoker.core.sample import Source, checked_source, locator
+from stoker.core.survey import (
+    USUAL_BLOCK,
+    Blocks,
+    blocks_of,
+    classes_of,
+    digest,
+    fingerprint_of,
+    key_of_sample,
+    labels_of,
+)
 from stoker.sources.files import place_in
 
 
@@ -94,8 +103,12 @@ class _Subset:
     def __getitem__(self, index: int) -> Any:
         return self._source[int(self._indices[place_in(self, index)])]
 
-    def _locate(self, index: int) -> Sample:
+    def _locate(self, index: int) -> Any:
         return self._locate_in_source(int(self._indices[index]))
+
+    def _blocks(self) -> Blocks | None:
+        blocks = blocks_of(self._source)
+        return blocks and blocks._replace(numbers=blocks.numbers[self._indices[:]])
 
     @cached_property
     def labels(self) -> NDArray[Any] | None:
@@ -113,9 +126,9 @@ class _Subset:
 class _Concatenation:
     def __init__(self, parts: list[Source]) -> None:
         self._parts, self._starts = parts, list(accumulate(map(len, parts), initial=0))
-        self._locators: list[Callable[[int], Sample]] = [locator(part) for part in parts]
+        self._locators: list[Callable[[int], Any]] = [locator(part) for part in parts]
         named = [list(classes) for classes in map(classes_of, parts) if classes is not None]
-        self.classes = named[0] if named else None
+        self.classes, self.format = named[0] if named else None, getattr(parts[0], "format", "concatenation")
         if other := next((classes for classes in named if classes != self.classes), None):
             raise ConfigError(
                 f"The sources give the same labels to different classes: {self.classes!r:.200} and {other!r:.200}. "
@@ -129,9 +142,23 @@ class _Concatenation:
         part, index = self._find(place_in(self, index))
         return self._parts[part][index]
 
-    def _locate(self, index: int) -> Sample:
+    def _locate(self, index: int) -> Any:
         part, index = self._find(index)
         return self._locators[part](index)
+
+    def key(self, index: int) -> str:
+        part, index = self._find(place_in(self, index))
+        return key_of_sample(self._parts[part], index)
+
+    def _blocks(self) -> Blocks | None:
+        parts = [blocks_of(part) for part in self._parts]
+        if not any(parts):
+            return None
+        numbers, first = [], 0
+        for part, blocks in zip(self._parts, parts, strict=True):
+            numbers.append(first + (blocks.numbers if blocks else np.arange(len(part)) // USUAL_BLOCK))
+            first = int(numbers[-1].max(initial=first)) + 1
+        return Blocks(np.concatenate(numbers), min(blocks.window for blocks in parts if blocks))
 
     def _find(self, index: int) -> tuple[int, int]:
         part = bisect_right(self._starts, index) - 1

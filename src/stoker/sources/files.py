@@ -5,7 +5,7 @@ import os
 import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import ConfigError
+from stoker.core.errors import ConfigError, SampleError
 from stoker.core.sample import COLORS, Sample, Stored
 from stoker.core.survey import digest
+from stoker.storage.location import Location, Span
+from stoker.storage.pending import Pending, fetch_one
 
 _ENCODING = sys.getfilesystemencoding()
 
@@ -38,7 +40,7 @@ class Files:
     def __init__(
         self,
         format_name: str,
-        root: str,
+        root: Location,
         groups: Sequence[Group],
         labels: NDArray[Any] | None,
         classes: list[str] | None,
@@ -47,7 +49,8 @@ class Files:
     ) -> None:
         self.format, self.labels, self.classes = format_name, labels, classes
         self._color, self._orient = one_of("color", color, COLORS), bool(orient)
-        self._root, self._groups = os.path.join(root, ""), groups
+        self._root, self._groups = os.path.join(str(root), ""), groups
+        self._remote = root if root.is_remote else None
         self._starts = list(accumulate((group.names.count(0) for group in groups), initial=0))
         self._ends = np.empty(self._starts[-1], np.uint32)  # of each name, within its group
         for group, start, stop in zip(groups, self._starts, self._starts[1:], strict=False):
@@ -57,12 +60,21 @@ class Files:
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> Sample:
-        sample = self._locate(place_in(self, index))
-        return {**sample, "image": Path(sample["image"].content).read_bytes()}
+        try:
+            sample = fetch_one(self._locate, place_in(self, index))
+            content = sample["image"].content
+            return {**sample, "image": Path(content).read_bytes() if isinstance(content, str) else bytes(content)}
+        except OSError as error:
+            raise SampleError(index, self.path(index), "read", error) from error
 
     def path(self, index: int) -> str:
         """The file of a sample."""
-        return str(self._locate(place_in(self, index))["image"].content)
+        name = self._name(place_in(self, index))
+        return str(self._remote / name) if self._remote else os.path.join(self._root, name)
+
+    def key(self, index: int) -> str:
+        """A sample's name within the dataset."""
+        return self._name(place_in(self, index))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -73,13 +85,22 @@ class Files:
             names = (b"\0".join(name.rpartition(b"/")[2] for name in part.split(b"\0")) for part in names)
         return digest(labels, *(digest(part).encode() for part in names))
 
-    def _locate(self, index: int) -> Sample:
+    def _name(self, index: int) -> str:
         number = bisect_right(self._starts, index) - 1
         prefix, names = self._groups[number]
         start = self._ends.item(index - 1) + 1 if index > self._starts[number] else 0
-        name = prefix + names[start : self._ends.item(index)].decode(_ENCODING, "surrogateescape")
+        return prefix + names[start : self._ends.item(index)].decode(_ENCODING, "surrogateescape")
+
+    def _locate(self, index: int) -> Any:
+        name = self._name(index)
+        if self._remote:
+            file = self._remote / name
+            return Pending(Span(file), partial(self._sample, index, str(file)))
         path = name if name[0] == "/" else self._root + name
-        image = Stored(path, self._color, self._orient, path)
+        return self._sample(index, path, path)
+
+    def _sample(self, index: int, name: str, content: Any) -> Sample:
+        image = Stored(content, self._color, self._orient, name)
         if (labels := self.labels) is None:
             return {"image": image}
         label = labels[index]

@@ -9,15 +9,18 @@ import numpy as np
 
 from stoker.core.errors import FormatError, printable, warn
 from stoker.sources.files import Files, Group, checked_classes
-from stoker.sources.listing import list_tree
+from stoker.sources.listing import list_remote_tree, list_tree
+from stoker.storage.location import Location
 
 _SPLIT = re.compile(r"(\w*_)?(train(ing)?|val(id|idation)?|test(ing)?)([-_ ]?(set|data|images|\d{4}))?", re.IGNORECASE)
 
 
-def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str = "rgb", orient: bool = False) -> Files:
+def open_folder(
+    path: Location, *, classes: Iterable[str] | None = None, color: str = "rgb", orient: bool = False
+) -> Files:
     """Classes and samples come in the order of torchvision's `ImageFolder`."""
     given = checked_classes(classes)
-    tree = list_tree(path)
+    tree = list_remote_tree(path) if path.is_remote else list_tree(Path(path.path))
     top = tree.pop("")
     folders = sorted((name.partition(os.sep)[0], name) for name, folder in tree.items() if folder.images)
     if not folders:
@@ -25,7 +28,7 @@ def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str 
             raise FormatError(printable(f"{path} holds no images, in itself or in its subfolders."))
         if given is not None:
             raise FormatError(printable(f"{path} has no class folders, so classes= cannot label its images."))
-        return Files("folder", str(path), [Group("", top.images)], None, None, color, orient)
+        return Files("folder", path, [Group("", top.images)], None, None, color, orient)
 
     if top.images:
         warn(f"{path}: {top.images.count(0):,} images lie beside the class folders, in no class, and are left out.")
@@ -45,10 +48,10 @@ def open_folder(path: Path, *, classes: Iterable[str] | None = None, color: str 
     label_of = {name: label for label, name in enumerate(names)}
     groups = [Group(os.path.join(relative, ""), tree[relative].images) for _, relative in folders]
     labels = np.array([label_of[name] for name, _ in folders], np.int64).repeat([g.names.count(0) for g in groups])
-    return Files("folder", str(path), groups, labels, names, color, orient)
+    return Files("folder", path, groups, labels, names, color, orient)
 
 
-def _warn_of_surprises(path: Path, names: list[str], filled: set[str]) -> None:
+def _warn_of_surprises(path: Location, names: list[str], filled: set[str]) -> None:
     if empty := [name for name in names if name not in filled]:
         warn(f"{path}: {len(empty):,} class folders hold no images, among them {empty[0]!r}. Each keeps its label.")
     if all(name.isdecimal() for name in names) and names != sorted(names, key=int):

@@ -1,60 +1,142 @@
 """`stoker.open`, and the list of formats that it knows."""
 
+import contextlib
 import inspect
 import os
-from collections.abc import Callable
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, FormatError, printable
-from stoker.sources import folder, lists
-from stoker.sources.names import starts_like_image
+from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
+from stoker.sources.derived import concat
+from stoker.sources.names import UNFINISHED, has_image_suffix, is_hidden, is_image_file
+from stoker.storage.location import Location
+from stoker.storage.patterns import Finder
 
 
 class Format(NamedTuple):
-    recognises: Callable[[Path], bool]
+    recognises: Callable[[Location], bool]
     opens: Callable[..., Any]  # its keyword arguments are the format's options
+    takes_shards: bool = False  # it opens a list of files as one dataset
 
 
 # The first that recognises a path takes it.
 FORMATS = {
-    "folder": Format(Path.is_dir, folder.open_folder),
+    "lmdb": Format(lmdb.is_lmdb, lmdb.open_lmdb),
+    "leveldb": Format(leveldb.is_leveldb, leveldb.open_leveldb),
+    "folder": Format(lambda place: place.status.is_folder, folder.open_folder),
+    "recordio": Format(recordio.is_recordio, recordio.open_recordio),
+    "tar": Format(tar_members.is_tar, tar.open_tar, takes_shards=True),
+    "parquet": Format(parquet.is_parquet, parquet.open_parquet, takes_shards=True),
+    "npy": Format(arrays.is_npy, arrays.open_array),
+    "idx": Format(arrays.is_idx, arrays.open_idx),
+    "binaryproto": Format(arrays.is_blob, arrays.open_blob),
+    "numbers": Format(numbers.is_numbers, numbers.open_numbers),
     "list": Format(lists.is_text, lists.open_list),
 }
-_ALIASES = {"csv": "list"}
+_ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list"}
+_PATH_OPTIONS = ("root", "idx", "labels")
+_DATASET_FILE = re.compile(r".*\.(tar|parquet|rec)|.*images.idx\d-ubyte(\.gz)?")
+_ZIPPED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
-def open(path: str | os.PathLike[str], *, format: str | None = None, **options: Any) -> Any:  # noqa: A001, A002
+def open(  # noqa: A001
+    path: Any,
+    *,
+    format: str | None = None,  # noqa: A002
+    storage_options: Mapping[str, Any] | None = None,
+    retries: int = 5,
+    cache: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Any:
     """Opens a dataset where it lies, and returns a `Source`. Nothing is written beside it.
 
     Args:
-        path: A folder of class folders, a flat folder of images, or a list or CSV file.
-        format: "folder" or "list". By default the content decides.
-        **options: For every format: `color` ("rgb", "bgr" or "gray"), `orient` (apply EXIF orientations), and
-            `classes` (names, in the order of their labels). For lists also `root`, `label` and `encoding`.
+        path: A file, a folder or an fsspec URL; a glob, a brace pattern or a list of such; or a NumPy array.
+        format: One of folder, list, lmdb, leveldb, recordio, tar, parquet, npy, idx, numbers and binaryproto. By
+            default the content decides.
+        storage_options: For fsspec, such as an endpoint and keys.
+        retries: How often a failed request to a URL is made again.
+        cache: A folder to keep what is fetched from URLs in.
+        **options: For most formats: `color` ("rgb", "bgr" or "gray"), `orient` (apply EXIF orientations), and
+            `classes` (names, in the order of their labels). The manual has each format's own.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(
-            f"stoker.open takes a path, not {type(path).__name__}. A list of samples can go straight to Loader."
-        )
-    place = Path(os.path.expanduser(path)).absolute()
+    finder = Finder(storage_options, retries, cache)
+    for name in _PATH_OPTIONS:
+        if isinstance(options.get(name), str | os.PathLike):
+            options[name] = finder.one(options[name])
+    with naming_faults(path):
+        if isinstance(path, np.ndarray):
+            return _call("npy", path, options)
+        places = finder.all(path)
+        if unfinished := [place for place in places if UNFINISHED in (place.path + "/")]:
+            raise FormatError(printable(f"{unfinished[0]} is what an interrupted conversion left. Delete it."))
+        if format not in ("folder", "lmdb", "leveldb"):
+            places = [file for place in places for file in _files_in(place)]
+        name = _recognise(places[0]) if format is None else _named(format, places[0])
+        if FORMATS[name].takes_shards:
+            return _call(name, places, options)
+        sources = [_call(name, place, options) for place in places]
+        return sources[0] if len(sources) == 1 else concat(*sources)
+
+
+@contextlib.contextmanager
+def naming_faults(path: object) -> Iterator[None]:
+    """Makes a `FormatError` of a file that cannot be opened."""
     try:
-        os.stat(place)
-        name = _recognise(place) if format is None else one_of("format", _ALIASES.get(format, format), FORMATS)
-        opens = FORMATS[name].opens
-        known = list(inspect.signature(opens).parameters)[1:]
-        if unknown := [option for option in options if option not in known]:
-            raise ConfigError(f"A {name} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
-        return opens(place, **options)
+        yield
     except OSError as error:
-        raise FormatError(printable(f"{os.fsdecode(error.filename or place)}: {error.strerror}.")) from error
+        raise FormatError(
+            printable(f"{os.fsdecode(error.filename or str(path))}: {error.strerror or error}.")
+        ) from error
 
 
-def _recognise(path: Path) -> str:
-    if starts_like_image(path):
-        raise FormatError(printable(f"{path} is one image, not a dataset. Open its folder, or use stoker.decode."))
+def _call(name: str, place: Any, options: dict[str, Any]) -> Any:
+    known = list(inspect.signature(FORMATS[name].opens).parameters)[1:]
+    if unknown := [option for option in options if option not in known]:
+        raise ConfigError(f"The format {name} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
+    return FORMATS[name].opens(place, **options)
+
+
+def _files_in(place: Location) -> list[Location]:
+    """A folder that holds no images stands for its shards, or for its one RecordIO or idx file."""
+    if not place.status.is_folder:
+        return [place]
+    names = []
+    for name, is_folder in place.each_child():
+        if not is_hidden(name) and (is_folder or has_image_suffix(name)):
+            return [place]
+        if not is_hidden(name) and _DATASET_FILE.fullmatch(name):
+            names.append(name)
+    # train-00000-of-00008.parquet and test-00000-of-00001.parquet are two datasets.
+    kinds = sorted({re.sub(r"\d+(-of-\d+(-\w+)?)?(?=\.(tar|parquet)$)", "*", name) for name in names})
+    if len(kinds) > 1:
+        raise FormatError(printable(f"{place} holds several datasets. Open one of {kinds!r:.300}, or a list of them."))
+    return [place / name for name in sorted(names)] or [place]
+
+
+def _named(name: str, place: Location) -> str:
+    if name == "csv":
+        return "numbers" if numbers.is_numbers(place) else "list"
+    return one_of("format", _ALIASES.get(name, name), FORMATS)
+
+
+def _recognise(place: Location) -> str:
+    if is_image_file(place.head):
+        raise FormatError(printable(f"{place} is one image, not a dataset. Open its folder, or use stoker.decode."))
+    if not place.status.is_folder and place.size == 0:
+        raise FormatError(printable(f"{place} is empty."))
     for name, candidate in FORMATS.items():
-        if candidate.recognises(path):
+        if candidate.recognises(place):
             return name
-    raise FormatError(printable(f"{path} is in none of the formats that stoker reads: {', '.join(FORMATS)}."))
+    if place.head.startswith(_ZIPPED):
+        raise FormatError(printable(f"{place} is compressed as a whole, so it has no random access. Unpack it first."))
+    raise FormatError(
+        printable(
+            f"{place}, offset 0: {place.head[:8]!r} starts none of the formats that stoker reads: {', '.join(FORMATS)}."
+        )
+    )

@@ -1,13 +1,13 @@
 """Tells a list's header from its titles, and chooses the columns of the path and of the label."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from stoker.core.errors import ConfigError, warn
 from stoker.sources.list_labels import is_number
 from stoker.sources.names import has_image_suffix
 from stoker.sources.text import LineError, at_line
+from stoker.storage.location import Location
 
 _LABEL = re.compile(r"(label|class|target|category)(s|id|idx|index|name)?|y")
 _IMAGE = re.compile(r"(image|img|file|picture|photo)?(file)?(path|name|id)?")
@@ -16,7 +16,9 @@ _NO_LABEL = re.compile(r"(image|img)?(width|height|size|id)|k?fold|split|weight"
 _FILE_NAME = re.compile(r"\S*(/\S+|\.[A-Za-z]\w{0,4})")
 
 
-def find_header(path: Path, above: list[tuple[int, list[str]]], row: list[str], column: int, table: bool) -> list[str]:
+def find_header(
+    path: Location, above: list[tuple[int, list[str]]], row: list[str], column: int, table: bool
+) -> list[str]:
     """The header among the lines above the first row, or nothing. A line that may be a sample is an error."""
     above = [(number, cells) for number, cells in above if cells]
     for number, cells in above:

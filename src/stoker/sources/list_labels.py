@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from array import array
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ from numpy.typing import NDArray
 from stoker.core.errors import warn
 from stoker.sources.names import has_image_suffix
 from stoker.sources.text import LineError, at_line, has_raw_bytes
+from stoker.storage.location import Location
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NEARLY_NUMBERS = re.compile(r"[\[(]?[-+\u2212]?[0-9.][-+0-9.,;|'\s]*[\])%]?")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MISSING = ("NaN", "nan", "NA", "N/A", "#N/A", "NULL", "null")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -28,7 +28,9 @@ def is_number(text: str) -> bool:
 class Labels:
     """The first row decides between names and numbers, and how many numbers a row has."""
 
-    def __init__(self, path: Path, classes: list[str] | None, decimal_comma: bool) -> None:
+    def __init__(self, path: Location, classes: list[str] | None, decimal_comma: bool, all_floats: bool) -> None:
+        """With `all_floats`, the file writes whole numbers with a point too."""
+        self._all_floats = all_floats
         self._path, self._classes, self._decimal_comma = path, classes, decimal_comma
         self._names = {_composed(name): label for label, name in enumerate(classes or ())}
         self._numeric_names = any(map(is_number, self._names))
@@ -68,7 +70,8 @@ class Labels:
         labels: NDArray[Any] = np.array(self._values)
         # Whole numbers written with a point are floats, unless a float32 would change them.
         if labels.dtype.kind == "f":
-            whole = (labels == labels.round()).all() and 2**24 < np.abs(labels).max() < 2**53
+            whole = (labels == labels.round()).all() and (self._all_floats or np.abs(labels).max() > 2**24)
+            whole = whole and np.abs(labels).max() < 2**53
             labels = labels.astype(np.int64 if whole else np.float32)
         labels = labels.reshape(-1, width) if width > 1 else labels
         if self._classes is not None or not self._named:
@@ -89,6 +92,7 @@ class Labels:
     def _known_class(self, cell: str) -> int:
         if cell in self._names:
             return self._names[cell]
+        cell = re.sub(r"\.0+$", "", cell) if self._all_floats else cell
         # Where names are numbers themselves, a number cannot also be a place in the list.
         if not self._numeric_names and _INTEGER.fullmatch(cell) and 0 <= int(cell) < len(self._names):
             return int(cell)
@@ -123,7 +127,7 @@ class Labels:
             return
         if self._decimal_comma and is_number(cell.replace(",", ".")):
             mark = "," if "," in cell else "."
-            if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+            if THOUSANDS_OR_DECIMALS.fullmatch(cell):
                 self._marks.setdefault(mark, (line, cell))
             else:
                 self._marks[mark] = None

@@ -1,18 +1,18 @@
 """Works out how the lines of a list are laid out, and splits each into a path and its labels' text."""
 
 import csv
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 from stoker.core.errors import FormatError, printable
+from stoker.sources.container import exists
 from stoker.sources.list_header import find_header, image_column, label_columns
 from stoker.sources.list_labels import is_number
 from stoker.sources.names import IMAGE_SUFFIXES, has_image_suffix
 from stoker.sources.text import LineError, as_file_name, at_line, has_raw_bytes
+from stoker.storage.location import Location
 
 _DELIMITERS = "\t,;|"
 _LONGEST_PREAMBLE = 20
@@ -32,7 +32,7 @@ class Rows:
     """Iterates over (line number, path, the cells of the label)."""
 
     def __init__(
-        self, path: Path, lines: Iterator[Line], root: str, label: str | list[str] | None, image: str | None
+        self, path: Location, lines: Iterator[Line], root: Location, label: str | list[str] | None, image: str | None
     ) -> None:
         self._path, self._root = path, root
         self._literal_backslashes: bool | None = None
@@ -59,10 +59,7 @@ class Rows:
                 raise at_line(self._path, number, error) from None
 
     def exists(self, name: str) -> bool:
-        return any(
-            os.path.isfile(os.path.join(self._root, as_file_name(spelling)))
-            for spelling in {name, name.replace("\\", "/")}
-        )
+        return any(exists(self._root / as_file_name(spelling)) for spelling in {name, name.replace("\\", "/")})
 
     def _is_comment(self, line: str) -> bool:
         if not line.lstrip().startswith("#"):
@@ -122,7 +119,12 @@ class Rows:
                 row = spread
         header = find_header(self._path, above, row, self._layout.path_column, bool(delimiter))
         self._layout = _Layout(delimiter, image_column(header, row, self._layout.path_column, image))
-        self._columns = label_columns(header, row, self._layout.path_column, label)
+        # MXNet's .lst: a number, the labels, and the path.
+        last, by_im2rec = len(row) - 1, self._path.name.endswith(".lst") or re.match(r"\d+\t-?\d+\.\d{4,6}\t", line)
+        self.is_lst = bool(by_im2rec and not header and self._layout.path_column == last > 1)
+        self._columns = (
+            list(range(1, last)) if self.is_lst else label_columns(header, row, self._layout.path_column, label)
+        )
         self._column_count = len(header or row)
 
     def _split_table(self, line: str) -> tuple[str, list[str]]:
@@ -179,7 +181,7 @@ class Rows:
     def _checked(self, name: str) -> str:
         if "\\" in name:
             if self._literal_backslashes is None:
-                self._literal_backslashes = os.path.isfile(os.path.join(self._root, name))
+                self._literal_backslashes = exists(self._root / name)
             name = name if self._literal_backslashes else name.replace("\\", "/")
         if has_raw_bytes(name) and not self.exists(name):
             western = name.encode(errors="surrogateescape").decode("cp1252", "replace")  # as Excel saves it

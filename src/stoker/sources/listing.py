@@ -16,9 +16,12 @@ from stoker.core.caches import CacheFolder, cache_folder
 from stoker.core.errors import FormatError, printable
 from stoker.core.survey import digest
 from stoker.sources.files import pack
-from stoker.sources.names import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, starts_like_image
+from stoker.sources.names import IMAGE_SUFFIXES, OTHER_SUFFIXES, has_image_suffix, is_hidden, starts_like_image
+from stoker.storage.location import Location, settling_time
+from stoker.storage.remote import together
 
 _VERSION = 1
+_DEEPEST = 32
 _WORTH_CACHING = 2000  # files
 
 
@@ -44,7 +47,7 @@ def list_tree(root: Path) -> dict[str, Folder]:
         stamp = [status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size]
         folder = known.get(relative)
         if folder is None or folder.stamp != stamp:
-            folder = _read(path, stamp if _has_settled(status) else None)
+            folder = _read(path, stamp if time.time_ns() > settling_time(status) else None)
         tree[relative] = folder
         waiting += [(os.path.join(relative, child), (*ancestors, identity)) for child in folder.subfolders]
     if cache and tree != known and sum(folder.images.count(0) for folder in tree.values()) >= _WORTH_CACHING:
@@ -52,10 +55,19 @@ def list_tree(root: Path) -> dict[str, Folder]:
     return tree
 
 
-def _has_settled(status: os.stat_result) -> bool:
-    """Whether the next change is sure to get other times, which move in ticks: on some file systems, of 2 seconds."""
-    changed = max(status.st_mtime_ns, status.st_ctime_ns)
-    return time.time_ns() - changed > (3e9 if changed % 10**7 == 0 else 1e8)
+def list_remote_tree(root: Location) -> dict[str, Folder]:
+    """The same, a level at a time and with no cache. Suffixes alone tell which files are images."""
+    tree, level = {}, [""]
+    for _ in range(_DEEPEST):
+        listed = together(lambda relative: (root / relative if relative else root).children(), level)
+        for relative, children in zip(level, listed, strict=True):
+            names = sorted(name for name in children if not is_hidden(name))
+            images = [name for name in names if not children[name] and has_image_suffix(name)]
+            tree[relative] = Folder(None, [name for name in names if children[name]], pack(images))
+        level = [os.path.join(relative, child) for relative in level for child in tree[relative].subfolders]
+        if not level:
+            return tree
+    raise FormatError(printable(f"{root} has folders more than {_DEEPEST} deep."))
 
 
 def _read(path: str, stamp: list[int] | None) -> Folder:
@@ -94,15 +106,4 @@ def _save(cache: CacheFolder, name: str, tree: dict[str, Folder]) -> None:
     rows = [(path, f.stamp, f.subfolders, len(f.images), zlib.crc32(f.images)) for path, f in tree.items()]
     head = json.dumps(rows).encode() + b"\n"
     parts = [b"%d\n" % zlib.crc32(head), head, *(folder.images for folder in tree.values())]
-    size = sum(map(len, parts))
-    if size > cache.cap or cache.make_room(size) < size:
-        return
-    draft = cache.path / "listings" / f"{os.urandom(16).hex()}.part"
-    try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "xb") as file:
-            file.writelines(parts)
-        draft.replace(draft.with_name(f"{name}.listing"))
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    cache.save(cache.path / "listings" / f"{name}.listing", sum(map(len, parts)), lambda file: file.writelines(parts))

@@ -2,25 +2,25 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from stoker.core.errors import FormatError, printable, warn
 from stoker.sources.files import Files, Group, checked_classes, pack
 from stoker.sources.list_labels import Labels
 from stoker.sources.list_rows import Rows
 from stoker.sources.text import guess_encoding, numbered_lines
+from stoker.storage.location import Location
 
 _GROUP_SIZE = 4096
 
 
-def is_text(path: Path) -> bool:
-    return path.is_file() and guess_encoding(path) is not None
+def is_text(path: Location) -> bool:
+    return guess_encoding(path) is not None
 
 
 def open_list(
-    path: Path,
+    path: Location,
     *,
-    root: str | os.PathLike[str] | None = None,
+    root: Location | None = None,
     classes: Iterable[str] | None = None,
     label: str | list[str] | None = None,
     image: str | None = None,
@@ -29,17 +29,17 @@ def open_list(
     orient: bool = False,
 ) -> Files:
     """`label` and `image` name the header's columns that hold those, where that is not plain."""
-    folder = str(path.parent if root is None else Path(os.path.expanduser(root)).absolute())
-    if not os.path.isdir(folder):
+    folder = root or path.parent
+    if not folder.is_remote and not os.path.isdir(folder.path):
         raise FormatError(printable(f"{path}: its root, {folder}, is not a folder."))
     rows = Rows(path, numbered_lines(path, encoding or guess_encoding(path) or "utf-8"), folder, label, image)
-    labels = Labels(path, checked_classes(classes), rows.decimal_comma)
+    labels = Labels(path, checked_classes(classes), rows.decimal_comma, rows.is_lst)
     groups: list[Group] = []
     names: list[str] = []
     for number, name, cells in rows:
         if not groups and not names and not rows.exists(name):
             hint = "" if os.path.isabs(name) else " Give root= if relative paths start somewhere else."
-            warn(f"{path}, line {number}: {os.path.join(folder, name)} does not exist.{hint}")
+            warn(f"{path}, line {number}: {folder / name} does not exist.{hint}")
         labels.add(number, cells)
         names.append(name)
         if len(names) == _GROUP_SIZE:

@@ -23,6 +23,8 @@ OTHER_SUFFIXES = (
     ),
 )
 
+UNFINISHED = ".stoker-partial/"  # ends the name of the folder that a conversion is made in
+
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|....ftypavif", re.DOTALL
@@ -41,4 +43,8 @@ def starts_like_image(path: str | os.PathLike[str]) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return _SIGNATURE.match(file.read(16)) is not None
+        return is_image_file(file.read(16))
+
+
+def is_image_file(content: bytes | memoryview) -> bool:
+    return _SIGNATURE.match(content) is not None

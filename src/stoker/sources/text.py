@@ -1,12 +1,13 @@
 """Reads text files as people save them, a line at a time."""
 
 import codecs
+import io
 import os
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from stoker.core.errors import ConfigError, FormatError, printable
+from stoker.storage.location import Location
 
 LONGEST_LINE = 1 << 20
 
@@ -22,14 +23,13 @@ class LineError(Exception):
     """A fault in the line being read. `at_line` makes a `FormatError` of it."""
 
 
-def at_line(path: Path, number: int, problem: object) -> FormatError:
+def at_line(path: object, number: int, problem: object) -> FormatError:
     return FormatError(printable(f"{path}, line {number}: {problem}"))
 
 
-def guess_encoding(path: Path) -> str | None:
+def guess_encoding(path: Location) -> str | None:
     """UTF-8, unless a byte-order mark or the zeros of UTF-16 say otherwise. None if the file is not text."""
-    with open(path, "rb") as file:
-        head = file.read(4096)
+    head = path.head[:4096]
     encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if encoding is None and head.count(0) > len(head) // 8:
         encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
@@ -38,7 +38,7 @@ def guess_encoding(path: Path) -> str | None:
     return (encoding or "utf-8") if is_text else None
 
 
-def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Location, encoding: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, without their ends. Bytes that are not UTF-8 come as `os.fsdecode` gives them."""
     try:
         "".encode(encoding)  # which refuses codecs that are not for text
@@ -46,7 +46,7 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     except LookupError:
         raise ConfigError(f"encoding={encoding!r} is not one that Python knows.") from None
     number = 0
-    with open(path, encoding=encoding, errors=errors) as file:
+    with io.TextIOWrapper(path.open(), encoding=encoding, errors=errors) as file:
         try:
             for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
                 if len(line) > LONGEST_LINE:

@@ -1,0 +1,41 @@
+"""A folder that keeps what has been fetched from URLs, a file for each range. Nothing in it is trusted."""
+
+import contextlib
+import os
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.core.survey import digest
+
+
+@dataclass(frozen=True)
+class Downloads:
+    folder: Path
+
+    def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(OSError), open(self._path(key), "rb") as file:
+            seal, content = file.read(4), file.read()
+            if seal == _seal(key, content):
+                return content
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        """A full or read-only disk costs only the next download."""
+        path = self._path(key)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_seal(key, content) + content)
+            draft.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+    def _path(self, key: str) -> Path:
+        name = digest(os.fsencode(key))
+        return self.folder / name[:2] / name[2:]
+
+
+def _seal(key: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(os.fsencode(key))).to_bytes(4, "little")

@@ -1,0 +1,38 @@
+"""Keeps what a scan of some files found, as arrays in the cache folder, for as long as the files stay as they are."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.caches import cache_folder
+from stoker.core.survey import digest
+from stoker.storage.location import Location
+
+Index = dict[str, NDArray[Any]]
+
+_VERSION = 1
+_WORTH_CACHING = 1 << 18  # bytes of local files
+
+
+def indexed(kind: str, files: Sequence[Location], scan: Callable[[], Index]) -> Index:
+    """`kind` names the scan, with whatever else decides its result."""
+    cache = cache_folder()
+    small = not files[0].is_remote and sum(file.size for file in files) < _WORTH_CACHING
+    if cache is None or small or not all(file.status.stamp and file.await_settled() for file in files):
+        return scan()
+    name = digest(*(os.fsencode(f"{_VERSION} {kind} {file.identity} {file.status.stamp}") for file in files))
+    path = cache.path / "indexes" / f"{name}.index"
+    # An .npz file has a checksum for each array, so damage of any kind shows as an error of some kind.
+    with contextlib.suppress(Exception), open(path, "rb") as file, np.load(file) as stored:
+        index = {key: stored[key] for key in stored["contents"].tolist()}
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return index
+    index = scan()
+    arrays: dict[str, Any] = {"contents": np.array(list(index)), **index}
+    cache.save(path, sum(array.nbytes for array in arrays.values()), lambda file: np.savez(file, **arrays))
+    return index

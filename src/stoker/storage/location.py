@@ -1,0 +1,154 @@
+"""A file or a folder, here or behind a URL; and the local kind."""
+
+import errno
+import glob
+import io
+import os
+import stat
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
+
+from stoker import _native
+from stoker.core.errors import FormatError, StorageError, damaged, printable
+
+HEAD_SIZE = 8192
+
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
+
+
+class Status(NamedTuple):
+    is_folder: bool
+    size: int
+    stamp: str | None  # differs whenever the content does; None if that cannot be told
+
+
+class Span(NamedTuple):
+    file: "Location"
+    offset: int = 0
+    size: int | None = None  # None for the whole of a remote file
+
+
+class Location:
+    """What it learns of its file it keeps, so it stands for the file as it was when the dataset was opened."""
+
+    is_remote = False
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return Location(os.path.dirname(self.path))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(os.path.join(self.path, name))
+
+    @property
+    def identity(self) -> str:
+        """The same for every way of naming the file."""
+        return os.path.realpath(self.path)
+
+    @cached_property
+    def status(self) -> Status:
+        """Raises an `OSError` if there is no such file."""
+        status = os.stat(self.path)
+        if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
+            raise OSError(errno.ESPIPE, "It is neither a regular file nor a folder", self.path)
+        self._modified, self._settles = status.st_mtime_ns, settling_time(status)
+        stamp = f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
+        return Status(stat.S_ISDIR(status.st_mode), status.st_size, stamp)
+
+    @property
+    def size(self) -> int:
+        return self.status.size
+
+    def is_file(self) -> bool:
+        try:
+            return not self.status.is_folder
+        except (OSError, ValueError):
+            return False
+
+    def children(self) -> dict[str, bool]:
+        """Each name in a folder, and whether it is a folder too."""
+        return dict(self.each_child())
+
+    def each_child(self) -> Iterator[tuple[str, bool]]:
+        with os.scandir(self.path) as entries:
+            yield from ((entry.name, entry.is_dir()) for entry in entries)
+
+    def matches(self) -> "list[Location]":
+        """What the path names as a glob."""
+        return [Location(path) for path in sorted(glob.glob(self.path, recursive=True))]
+
+    def open(self, buffer: int | None = None) -> BinaryIO:
+        """By default it is buffered for a pass through the file."""
+        return open(self.path, "rb", buffering=buffer or io.DEFAULT_BUFFER_SIZE)
+
+    @cached_property
+    def head(self) -> bytes:
+        """The start of a file, to recognise it by; nothing for a folder."""
+        if self.status.is_folder:
+            return b""
+        with self.open() as file:
+            return file.read(HEAD_SIZE)
+
+    def read(self, offset: int, size: int) -> memoryview:
+        """Exactly `size` bytes, or a `FormatError`."""
+        [content] = self.read_all([Span(self, offset, size)])
+        if isinstance(content, Exception):
+            raise content
+        return content
+
+    def await_settled(self) -> bool:
+        """Whether any later change is sure to alter the stamp. It waits a moment, if that makes it so."""
+        if self.status.stamp and 0 < (wait := (self._settles - time.time_ns()) / 1e9) <= 0.1:
+            time.sleep(wait)
+        return time.time_ns() >= self._settles
+
+    def pin(self) -> None:
+        """Notes what the file is now, for later reads to check. The head itself is let go: shards may be many."""
+        self._checksum = zlib.crc32(self.head)
+        vars(self).pop("head", None)
+
+    @staticmethod
+    def read_all(spans: Sequence[Span]) -> list[memoryview | Exception]:
+        """Reads spans of this kind of location all at once. Each gives its bytes or its fault."""
+        requests = [(os.fsencode(file.path), offset, size or 0) for file, offset, size in spans]
+        return [
+            span.file._checked(span, *read) for span, read in zip(spans, _native.read_extents(requests), strict=True)
+        ]
+
+    _checksum: int | None = None
+    _modified = _settles = 0
+
+    def _checked(self, span: Span, part: _native.File, size: int, modified: int) -> memoryview | Exception:
+        if part.error in _EXHAUSTED:
+            raise StorageError(printable(f"{self}: {os.strerror(part.error)}."))
+        if part.error == errno.EFBIG:
+            return damaged(self, span.offset, f"a record of {span.size:,} bytes is above the limit of 1 GiB")
+        if part.error:
+            return OSError(part.error, os.strerror(part.error), self.path)
+        if len(content := memoryview(part)) != span.size:
+            return damaged(self, span.offset, f"the file is cut short: it ends at {size:,}, within {span.size:,} bytes")
+        if modified != self._modified and self._checksum is not None:
+            # Times alone prove nothing: files are touched to keep them on scratch disks, and copied to other nodes.
+            if size != self.size or zlib.crc32(Location(self.path).head) != self._checksum:
+                return FormatError(printable(f"{self} has changed since it was opened. Open it again."))
+            self._modified = modified
+        return content
+
+
+def settling_time(status: os.stat_result) -> int:
+    """From when on a change is sure to get other times, which move in ticks: on some file systems, of 2 seconds."""
+    changed = max(status.st_mtime_ns, status.st_ctime_ns)
+    return changed + (3 * 10**9 if changed % 10**7 == 0 else 10**8)
