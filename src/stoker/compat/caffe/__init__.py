@@ -1,0 +1,41 @@
+"""Stands in for `import caffe` on the input side."""
+
+import sys
+
+from stoker.compat.caffe import io, proto
+from stoker.compat.caffe._blob import Blob, Layer
+from stoker.compat.caffe._net import Net, set_random_seed
+from stoker.compat.caffe._python_layers import stand_in
+from stoker.compat.caffe.proto.caffe_pb2 import TEST, TRAIN
+
+__all__ = [
+    "TEST",
+    "TRAIN",
+    "Blob",
+    "Layer",
+    "Net",
+    "install",
+    "io",
+    "proto",
+    "set_device",
+    "set_mode_cpu",
+    "set_mode_gpu",
+    "set_random_seed",
+]
+
+
+def install() -> None:
+    """Makes `import caffe` give this module from now on. `Net` does so itself for the layer files that it loads."""
+    sys.modules.update(stand_in())
+
+
+def set_mode_cpu() -> None:
+    """Has no effect: input layers run on the host in any mode."""
+
+
+def set_mode_gpu() -> None:
+    """Has no effect: input layers run on the host in any mode."""
+
+
+def set_device(device: int) -> None:
+    """Has no effect: input layers run on the host in any mode."""

@@ -1,0 +1,68 @@
+"""Loads a Python layer from a file that says `import caffe`."""
+
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from stoker.compat.caffe._syntax import LayerSpec
+
+_PACKAGE = __name__.rpartition(".")[0]
+
+
+def stand_in() -> dict[str, ModuleType]:
+    """Our modules, by Caffe's names for them."""
+    return {f"caffe{part}": sys.modules[_PACKAGE + part] for part in ("", ".io", ".proto", ".proto.caffe_pb2")}
+
+
+def load_layer(spec: LayerSpec, phase: int) -> Any:
+    """The module is looked for on Python's path, then in the working folder, then beside the prototxt."""
+    param = spec.message.child("python_param")
+    param.allow("python_param", ("module", "layer", "param_str"), ("share_in_parallel",))
+    module, name = param.get("module", ""), param.get("layer", "")
+    if not module or not name:
+        raise param.error("python_param needs a module and a layer")
+    with _as_caffe([os.getcwd(), param.file.parent.path]):
+        try:
+            kind = getattr(importlib.import_module(module), name, None)
+        except ModuleNotFoundError as error:
+            if error.name not in (module, module.partition(".")[0]):
+                raise
+            raise param.error(f"there is no module {module} on Python's path, here or beside the prototxt") from None
+    if kind is None:
+        raise param.error(f"the module {module} has no {name}")
+    layer = kind() if _takes_nothing(kind) else kind(None)  # Caffe hands the constructor its parameters
+    layer.param_str, layer.phase = param.get("param_str", ""), phase
+    return layer
+
+
+def _takes_nothing(kind: type) -> bool:
+    try:
+        inspect.signature(kind).bind()
+    except TypeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _as_caffe(folders: list[str]) -> Iterator[None]:
+    """Where no real Caffe is installed the stand-in stays, for imports inside the layer's methods."""
+    ours = stand_in()
+    before = {name: sys.modules.get(name) for name in ours}
+    found = None if before["caffe"] else importlib.util.find_spec("caffe")
+    added = [folder for folder in folders if folder not in sys.path]
+    sys.modules.update(ours)
+    sys.path += added
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path[:] = [folder for folder in sys.path if folder not in added]
+        if before["caffe"] or (found and found.origin):
+            for name, module in before.items():
+                sys.modules.pop(name, None) if module is None else sys.modules.update({name: module})

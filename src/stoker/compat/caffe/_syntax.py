@@ -1,0 +1,87 @@
+"""Brings the three generations of prototxt to the current one, and picks the layers of a phase."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from stoker.compat.caffe._prototxt import Message
+
+PHASES = {"TRAIN": 0, "TEST": 1, "0": 0, "1": 1}
+TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
+
+_OLD_TYPES = {"data": "Data", "images": "ImageData", "image_data": "ImageData", "python": "Python"}
+_V0_NAMES = {"meanfile": "mean_file", "batchsize": "batch_size", "cropsize": "crop_size", "shuffle_images": "shuffle"}
+_PARAMS = {"Data": "data_param", "ImageData": "image_data_param"}
+
+
+@dataclass(frozen=True)
+class State:
+    phase: int
+    level: int
+    stages: Collection[str]
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    name: str
+    type: str
+    bottoms: list[str]
+    tops: list[str]
+    message: Message
+
+
+def layers_of(net: Message, state: State) -> list[LayerSpec]:
+    if "layer" in net and "layers" in net:
+        raise net.error("the net mixes `layer` and `layers`")
+    specs = [_spec(layer, layer.get("type", "")) for layer in net.children("layer")]
+    specs += [_from_v0(layer) if "layer" in layer else _from_v1(layer) for layer in net.children("layers")]
+    return [spec for spec in specs if _is_included(spec.message, state)]
+
+
+def _spec(layer: Message, kind: str) -> LayerSpec:
+    return LayerSpec(layer.get("name", ""), kind, layer.all("bottom", str), layer.all("top", str), layer)
+
+
+def _from_v0(outer: Message) -> LayerSpec:
+    """There a layer's settings lie side by side, in a `layer` within `layers`."""
+    inner = outer.child("layer")
+    settings = {_V0_NAMES.get(name, name): values for name, values in inner.fields.items()}
+    fields = outer.fields | {name: settings.pop(name) for name in ("name", "type") if name in settings}
+    del fields["layer"]
+    if param := _PARAMS.get(_OLD_TYPES.get(inner.get("type", ""), "")):
+        fields[param] = [Message(inner.file, inner.line, settings)]
+    return _from_v1(Message(outer.file, outer.line, fields))
+
+
+def _from_v1(layer: Message) -> LayerSpec:
+    """There a transform's settings may lie among the source's."""
+    old = layer.get("type", "")
+    kind = _OLD_TYPES.get(old.lower(), old.title().replace("_", ""))
+    if kind in _PARAMS:
+        source, transform = layer.child(_PARAMS[kind]), layer.child("transform_param")
+        transform.fields |= {name: source.fields.pop(name) for name in TRANSFORM_FIELDS if name in source}
+        layer.fields["transform_param"] = [transform]
+    return _spec(layer, kind)
+
+
+def _is_included(layer: Message, state: State) -> bool:
+    if "include" in layer and "exclude" in layer:
+        raise layer.error("a layer has include rules or exclude rules, not both")
+    if "include" in layer:
+        return any(_meets(rule, state) for rule in layer.children("include"))
+    return not any(_meets(rule, state) for rule in layer.children("exclude"))
+
+
+def _meets(rule: Message, state: State) -> bool:
+    rule.allow("a rule", ("phase", "min_level", "max_level", "stage", "not_stage"))
+    return (
+        phase_in(rule, state.phase) == state.phase
+        and rule.get("min_level", float(state.level)) <= state.level <= rule.get("max_level", float(state.level))
+        and all(stage in state.stages for stage in rule.all("stage", str))
+        and not any(stage in state.stages for stage in rule.all("not_stage", str))
+    )
+
+
+def phase_in(message: Message, default: int) -> int:
+    if (name := message.get("phase", str(default))) not in PHASES:
+        raise message.error(f"the phase is TRAIN or TEST, not {name}")
+    return PHASES[name]

@@ -1,0 +1,55 @@
+"""Caffe's DataTransformer, as one fused op."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.compat.caffe._prototxt import Message
+from stoker.core.draws import Draws
+from stoker.media.canvas import Canvas, Centring, flat_mean
+from stoker.sources.datum import read_blob
+
+
+class Transform:
+    """Resizes, crops, mirrors, and gives (pixel - mean) * scale. The mean moves with the pixels."""
+
+    def __init__(self, param: Message, trains: bool, size: tuple[int, int] | None = None) -> None:
+        known = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray")
+        param.allow("transform_param", known)
+        self._trains, self._size = trains, size
+        self._crop, self._mirrors = param.get("crop_size", 0), param.get("mirror", False)
+        self._scale, self._values = param.get("scale", 1.0), tuple(param.all("mean_value", float))
+        self._mean_file, self._means = param.get("mean_file", ""), list[NDArray[np.float32]]()
+        if self._mean_file and self._values:
+            raise param.error("mean_file and mean_value do not go together")
+        if self._mean_file:
+            try:
+                with open(self._mean_file, "rb") as file:
+                    mean = read_blob(file.read())[0]
+            except (OSError, ValueError) as error:
+                raise param.error(f"the mean file {self._mean_file} cannot be read: {error}") from None
+            self._means = [mean, np.ascontiguousarray(mean[..., ::-1])]
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        if self._size:
+            canvas.resize(*self._size, "bilinear", False)
+        shape = channels, full_height, full_width = canvas.channels, canvas.height, canvas.width
+        height, width = self._crop or full_height, self._crop or full_width
+        down, across = full_height - height, full_width - width
+        if down < 0 or across < 0:
+            raise ValueError(f"the image is {full_width}x{full_height}, smaller than crop_size {self._crop}")
+        top, left = (draws.below(down + 1), draws.below(across + 1)) if self._trains else (down // 2, across // 2)
+        mirrored = draws.below(2) if self._mirrors else 0
+        canvas.crop(left, top, width, height)
+        if mirrored:
+            canvas.flip(False)
+            left = across - left
+
+        if self._means:
+            if self._means[0].shape != shape:
+                raise ValueError(f"{self._mean_file} is {self._means[0].shape}, and the uncropped image is {shape}")
+            mean = self._means[mirrored][:, top : top + height, left : left + width]
+        elif len(self._values) in (0, 1, channels):
+            mean = flat_mean(self._values or (0.0,), (channels, height, width))
+        else:
+            raise ValueError(f"there are {len(self._values)} mean values, and the image has {channels} channels")
+        canvas.centre(Centring(mean, (self._scale,) * channels, (0.0,) * channels))

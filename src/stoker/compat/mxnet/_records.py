@@ -1,0 +1,176 @@
+"""The iterators over RecordIO files."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.compat.mxnet._arguments import Arguments
+from stoker.compat.mxnet._augment import Colors, Geometry, Values
+from stoker.compat.mxnet._detection import Detection
+from stoker.compat.mxnet._iterators import MXDataIter, part_of
+from stoker.compat.mxnet._mean_file import read_mean, write_mean
+from stoker.core.arguments import one_of
+from stoker.core.batch import Batch
+from stoker.core.errors import damaged
+from stoker.core.sample import Sample, Source
+from stoker.loader.loader import Loader
+from stoker.sources import formats
+from stoker.sources.derived import concat, subset
+from stoker.sources.recordio import Records
+from stoker.sources.recordio_format import IRHeader, exact_floats, padded
+from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.storage.location import Location
+from stoker.storage.patterns import Finder
+
+Listed = dict[int, NDArray[np.float32]]
+
+
+def ImageRecordIter(**given: Any) -> MXDataIter:
+    """Augmented RGB images in NCHW, from `path_imgrec`. As in MXNet, a batch's `index` is all zeros."""
+    return _classification(Arguments("ImageRecordIter", given), "float32", gives_ids=False)
+
+
+def ImageRecordIter_v1(**given: Any) -> MXDataIter:
+    """The same, with the records' ids as `index`."""
+    return _classification(Arguments("ImageRecordIter_v1", given), "float32", gives_ids=True)
+
+
+def ImageRecordUInt8Iter(**given: Any) -> MXDataIter:
+    """ImageRecordIter with dtype="uint8"."""
+    return _classification(Arguments("ImageRecordUInt8Iter", given), "uint8", gives_ids=False)
+
+
+def ImageDetRecordIter(**given: Any) -> MXDataIter:
+    """A label is the channels, height and width, the number of values, those values, and padding."""
+    arguments = Arguments("ImageDetRecordIter", given)
+    shape = _data_shape(arguments)
+    one_of("dtype", np.dtype(arguments.take("dtype", "float32")).name, ("float32",))
+    one_of("aug_seq", arguments.text("aug_seq", "det_aug_default"), ("det_aug_default",))
+    detection, width = Detection(arguments, *shape[1:]), arguments.integer("label_pad_width", 0, -1)
+    source, files = _source(arguments, shape[0], arguments.integer("label_width", -1, -1))
+    longest = max(file.longest_label() for file in files)
+    if 0 < width < longest:
+        raise arguments.error(f"label_pad_width is {width}, and the longest label has {longest} values")
+    detection.label_width = max(width, longest)
+    values = Values(arguments, shape[0], as_floats=True, mirrors=False)
+    return _iterator(arguments, source, shape, [detection], values, lambda b: (b["image"], b["label"], b["id"]))
+
+
+def _classification(arguments: Arguments, dtype: str, gives_ids: bool) -> MXDataIter:
+    shape = _data_shape(arguments)
+    dtype = one_of("dtype", np.dtype(arguments.take("dtype", dtype)).name, ("float32", "uint8", "float16", "float64"))
+    one_of("aug_seq", arguments.text("aug_seq", "aug_default"), ("aug_default",))
+    recipe: list[Any] = [Geometry(arguments, *shape[1:]), *filter(None, [Colors(arguments)])]
+    values = Values(arguments, shape[0], as_floats=dtype != "uint8", mirrors=True)
+    source, _ = _source(arguments, shape[0], arguments.integer("label_width", 1, 1))
+
+    def convert(batch: Batch) -> tuple[Any, Any, Any]:
+        return batch["image"].astype(dtype, copy=False), batch["label"], batch["id"] * np.uint64(gives_ids)
+
+    return _iterator(arguments, source, shape, recipe, values, convert)
+
+
+def _iterator(
+    arguments: Arguments,
+    source: Source,
+    shape: tuple[int, ...],
+    recipe: list[Any],
+    values: Values,
+    convert: Callable[[Batch], tuple[Any, Any, Any]],
+) -> MXDataIter:
+    threads = arguments.integer("preprocess_threads", 0, 1) if "preprocess_threads" in arguments else None
+    seed = arguments.integer("seed", 0, None) + (arguments.integer("seed_aug", 0, None) << 32)
+    shuffle = arguments.flag("shuffle")
+    # The shuffle is always over the whole part, and nothing is logged.
+    arguments.take("shuffle_chunk_size"), arguments.take("shuffle_chunk_seed"), arguments.take("verbose")
+
+    def loader(**options: Any) -> Loader:
+        if path := values.mean_file:
+            if not os.path.exists(path):
+                with Loader(source, recipe, batch_size=64, seed=seed, threads=threads, shard=(0, 1)) as plain:
+                    total = sum((batch["image"].sum(axis=0) for batch in plain), np.zeros(shape))
+                write_mean(path, total / len(source))
+            if (mean := read_mean(path)).shape != shape:
+                raise arguments.error(f"{path} has the shape {mean.shape}, and data_shape is {shape}")
+            values.use_mean_image(mean)
+        return Loader(source, [*recipe, values], shuffle=shuffle, seed=seed, threads=threads, **options)
+
+    return MXDataIter(arguments, loader, convert)
+
+
+def _data_shape(arguments: Arguments) -> tuple[int, ...]:
+    shape = arguments.shape("data_shape")
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise arguments.error(f"data_shape must be (1 or 3, height, width), not {shape}")
+    return shape
+
+
+def _source(arguments: Arguments, channels: int, label_width: int) -> tuple[Source, list["_Labelled"]]:
+    """This iterator's part of the records, and the files."""
+    paths, idx, listing = (
+        arguments.text(f"path_img{kind}", None if kind == "rec" else "") for kind in ("rec", "idx", "list")
+    )
+    finder, color = Finder(), "rgb" if channels == 3 else "gray"
+    with formats.naming_faults(paths):
+        places = [file for place in finder.all(paths.strip(";").split(";")) for file in _files_of(place)]
+        if idx and len(places) > 1:
+            raise arguments.error("path_imgidx goes with a single file")
+        listed = _read_lst(finder.one(listing)) if listing else None
+        files = [_Labelled(place, finder.one(idx) if idx else None, color, label_width, listed) for place in places]
+    part, parts = part_of(arguments)
+    bases = np.cumsum([0, *(place.size for place in places)])
+    starts = np.concatenate([file.offsets + base for file, base in zip(files, bases, strict=False)])
+    order = np.argsort(starts, kind="stable")
+    if idx:  # with an index the parts go by count, and without one by bytes
+        chosen = order[part * (step := -(-len(order) // parts)) :][:step]
+    else:
+        chosen = order[starts // padded(-(-bases[-1] // parts)) == part]
+    if not len(chosen):
+        raise arguments.error(f"part {part} of {parts} holds none of the {len(order)} records")
+    return subset(concat(*files), chosen), files
+
+
+def _files_of(place: Location) -> list[Location]:
+    return (
+        [place / name for name in sorted(place.children()) if name.endswith(".rec")]
+        if place.status.is_folder
+        else [place]
+    )
+
+
+class _Labelled(Records):
+    """Gives labels as MXNet does: float32, of a stated width, or from a list by the records' ids."""
+
+    def __init__(self, file: Location, idx: Location | None, color: str, width: int, listed: Listed | None) -> None:
+        super().__init__(file, idx, "float32", None, color, False)
+        self._width, self._listed = width, listed
+
+    def longest_label(self) -> int:
+        return max(map(len, self._listed.values())) if self._listed else int(self._all_labels["counts"].max())
+
+    def _fields(self, header: IRHeader, offset: int) -> Sample:
+        label = np.array(header.label, np.float32, ndmin=1) if self._listed is None else self._listed.get(header.id)
+        if label is None:
+            raise damaged(self._file, offset, f"path_imglist has no line for the id {header.id}")
+        if self._faces and self._width == 1:
+            label = label[:1]
+        if self._width > 0 and len(label) != self._width:
+            raise damaged(self._file, offset, f"the record has {len(label)} labels, and label_width is {self._width}")
+        return {"label": label, "id": np.uint64(header.id)}
+
+
+def _read_lst(file: Location) -> Listed:
+    """A line is an id, the labels and a path, with tabs between."""
+    listed: Listed = {}
+    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+        key, *cells = line.strip().split("\t" if "\t" in line else None)
+        try:
+            if len(cells) < 2 or int(key) in listed:
+                raise ValueError("it needs an id of its own, labels and a path")
+            listed[int(key)] = exact_floats([float(cell) for cell in cells[:-1]])
+        except ValueError as error:
+            raise at_line(file, number, f"{str(error).rstrip('.')}.") from None
+    return listed

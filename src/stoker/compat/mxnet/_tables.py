@@ -1,0 +1,82 @@
+"""CSVIter and MNISTIter, whose data is read into an array."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.compat.mxnet._arguments import Arguments
+from stoker.compat.mxnet._iterators import MXDataIter, Rows, part_of
+from stoker.core.arguments import one_of
+from stoker.core.batch import Batch
+from stoker.loader.loader import Loader
+from stoker.sources import formats
+from stoker.sources.arrays import read_whole
+from stoker.sources.numbers import as_type, read_table
+from stoker.storage.patterns import Finder
+
+
+def CSVIter(**given: Any) -> MXDataIter:
+    """Rows of numbers from `data_csv`, with labels from `label_csv` or else zeros."""
+    arguments = Arguments("CSVIter", given)
+    dtype = one_of("dtype", np.dtype(arguments.take("dtype", "float32")).name, ("float32", "int32", "int64"))
+    data = _read_csv(arguments, arguments.text("data_csv", None), arguments.shape("data_shape"), dtype)
+    path, shape = arguments.text("label_csv", "NULL"), arguments.shape("label_shape", (1,))
+    labels = np.zeros(len(data), dtype) if path == "NULL" else _read_csv(arguments, path, shape, dtype)
+    if path == "NULL":
+        arguments.ignored(["label_shape"], "without label_csv")
+    if len(labels) != len(data):
+        raise arguments.error(f"there are {len(data):,} rows of data, and {path} has {len(labels):,}")
+    loader = partial(Loader, Rows(len(data)), threads=0)
+    return MXDataIter(arguments, loader, lambda batch: (data[batch.index], labels[batch.index], batch.index))
+
+
+def MNISTIter(**given: Any) -> MXDataIter:
+    """Pixels divided by 256. It shuffles once, by default, and leaves out what does not fill a batch."""
+    arguments = Arguments("MNISTIter", {"batch_size": 128, **given, "round_batch": False})
+    if "round_batch" in given:
+        arguments.ignored(["round_batch"], "here")
+    names = arguments.text("image", "./train-images-idx3-ubyte"), arguments.text("label", "./train-labels-idx1-ubyte")
+    with formats.naming_faults(names[0]):
+        images, labels = (read_whole(Finder().one(name)) for name in names)
+    if images.ndim != 3 or labels.shape != images.shape[:1]:
+        raise arguments.error(f"{names[0]} has the shape {images.shape}, and {names[1]} has {labels.shape}")
+    part, parts = part_of(arguments)
+    order = np.arange(*(int(len(images) / parts * edge) for edge in (part, part + 1)))
+    seed, flat = arguments.integer("seed", 0), arguments.flag("flat")
+    if arguments.flag("shuffle", True):
+        order = order[_shuffled_as_mxnet(len(order), seed)]
+    arguments.flag("silent")
+
+    def loader(batch_size: int, **options: Any) -> Loader:
+        if batch_size > len(order):
+            raise arguments.error(f"batch_size is {batch_size}, and there are only {len(order)} images")
+        return Loader(Rows(len(order) // batch_size * batch_size), batch_size=batch_size, threads=0, **options)
+
+    def convert(batch: Batch) -> tuple[Any, Any, Any]:
+        rows = order[batch.index]
+        data = images[rows, None] / np.float32(256)
+        return data.reshape(len(rows), -1) if flat else data, labels[rows].astype(np.float32), np.zeros(len(rows))
+
+    return MXDataIter(arguments, loader, convert)
+
+
+def _read_csv(arguments: Arguments, path: str, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    with formats.naming_faults(path):
+        table = read_table(file := Finder().one(path), header=False)
+    if table.values.shape[1] != math.prod(shape):
+        raise arguments.error(f"the rows of {path} have {table.values.shape[1]} values, which is not the shape {shape}")
+    return as_type(file, table.values, dtype).reshape(-1, *shape)
+
+
+def _shuffled_as_mxnet(count: int, seed: int) -> list[int]:
+    """The order that MXNet gives: its build of std::shuffle, on a Mersenne Twister."""
+    twister, order = np.random.RandomState(seed), list(range(count))
+    for at in range(1, count):
+        step, partner = (2**32 - 1) // (at + 1), at + 1
+        while partner > at:
+            partner = int.from_bytes(twister.bytes(4), "little") // step
+        order[at], order[partner] = order[partner], order[at]
+    return order

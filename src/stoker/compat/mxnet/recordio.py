@@ -1,0 +1,161 @@
+"""Stands in for `mx.recordio`."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from stoker.core.arguments import one_of
+from stoker.core.errors import ConfigError, FormatError, StokerError, damaged
+from stoker.media import pillow
+from stoker.media.decode import decode
+from stoker.sources import formats, recordio_format
+from stoker.sources.recordio_format import IRHeader
+from stoker.storage.patterns import Finder
+
+__all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
+
+
+class MXRecordIO:
+    """Reads (flag "r") or writes (flag "w") records in turn. A reader may be pickled or forked, and keeps its place."""
+
+    def __init__(self, uri: str | os.PathLike[str], flag: str) -> None:
+        self.uri, self.flag = uri, one_of("flag", flag, ("r", "w"))
+        self.writable, self.is_open = flag == "w", False
+        self.open()
+
+    def open(self) -> None:
+        self._stream: BinaryIO | None = None
+        self._file, self._position, self._pid = Finder().one(self.uri), 0, os.getpid()
+        with formats.naming_faults(self.uri):
+            if self.writable and self._file.is_remote:
+                raise ConfigError(f"{self._file} is a URL, and only local files can be written.")
+            self._stream = open(self._file.path, "wb") if self.writable else self._file.open()  # noqa: SIM115
+        self.is_open = True
+
+    def close(self) -> None:
+        if self.is_open and self._stream:
+            self._stream.close()
+        self.is_open = False
+
+    def reset(self) -> None:
+        """Goes back to the start. A writer's file is emptied."""
+        self.close()
+        self.open()
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, buf: bytes) -> None:
+        self._position += self._opened(True).write(recordio_format.framed(bytes(buf)))
+
+    def read(self) -> bytes | None:
+        """The next record, or None after the last."""
+        stream, start = self._opened(False), self._position
+        if start == self._file.size:
+            return None
+        self._position = recordio_format.record_end(stream, self._file, start)
+        return recordio_format.payload_at(stream, self._file, start)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable:
+            raise ConfigError("A RecordIO writer cannot be pickled.")
+        return {**vars(self), "_stream": None}
+
+    def _opened(self, to_write: bool) -> BinaryIO:
+        if not self.is_open or to_write != self.writable:
+            raise StokerError(f"{self._file} is not open for {'writing' if to_write else 'reading'}.")
+        if self._stream is None or self._pid != os.getpid():  # a forked child would share the parent's place
+            if to_write:
+                raise StokerError(f"{self._file} is written by another process.")
+            self._stream, self._pid = self._file.open(), os.getpid()
+        return self._stream
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """The same, by key. `keys` lists them, and `idx` maps each to its offset."""
+
+    def __init__(
+        self,
+        idx_path: str | os.PathLike[str],
+        uri: str | os.PathLike[str],
+        flag: str,
+        key_type: Callable[[Any], Any] = int,
+    ) -> None:
+        self.idx_path, self.key_type = idx_path, key_type
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        super().open()
+        with formats.naming_faults(self.idx_path):
+            self._lines = open(self.idx_path, "w", encoding="utf-8") if self.writable else None  # noqa: SIM115
+            lines = [] if self.writable else list(recordio_format.read_idx(Finder().one(self.idx_path)))
+        self.keys = [self.key_type(key) for _, key, _ in lines]
+        self.idx = {key: offset for key, (*_, offset) in zip(self.keys, lines, strict=True)}
+
+    def close(self) -> None:
+        if self.is_open and self._lines:
+            self._lines.close()
+        super().close()
+
+    def seek(self, idx: Any) -> None:
+        self._opened(False)
+        self._position = self.idx[idx]
+
+    def read_idx(self, idx: Any) -> bytes:
+        self.seek(idx)
+        if (record := self.read()) is None:
+            raise damaged(self._file, self._position, f"the file is cut short before the record {idx}")
+        return record
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        key, offset = self.key_type(idx), self.tell()
+        self.write(buf)
+        print(key, offset, sep="\t", file=self._lines)
+        self.keys.append(key)
+        self.idx[key] = offset
+
+
+def pack(header: Any, s: bytes) -> bytes:
+    """Puts an `IRHeader` before `s`. A whole label that a float32 would change is refused."""
+    _, label, number, second_number = header
+    return recordio_format.header_bytes(label, number, second_number) + s
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    try:
+        header, start = recordio_format.split_header(s)
+    except ValueError as error:
+        raise FormatError(f"unpack: {error}.") from None
+    return header, s[start:]
+
+
+def pack_img(header: Any, img: NDArray[Any], quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """From a BGR or grey uint8 image. For ".png", `quality` is the compression, up to 9."""
+    is_png = one_of("img_fmt", img_fmt.lower(), (".jpg", ".jpeg", ".png")) == ".png"
+    image, content = np.atleast_3d(img), io.BytesIO()
+    if image.dtype != np.uint8 or image.shape[2] not in (1, 3):
+        raise ConfigError(f"pack_img takes uint8 in 1 or 3 channels, not {image.dtype} of shape {image.shape}.")
+    options: dict[str, Any] = {"compress_level": min(quality, 9)} if is_png else {"quality": quality}
+    picture = Image.fromarray(image[..., ::-1] if image.shape[2] == 3 else image[..., 0])
+    picture.save(content, "PNG" if is_png else "JPEG", **options)
+    return pack(header, content.getvalue())
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, NDArray[np.uint8]]:
+    """The image is BGR with `iscolor` 1, grey with 0, and as it was stored with -1."""
+    header, content = unpack(s)
+    pixels = decode(content)
+    if one_of("iscolor", iscolor, (-1, 0, 1)) == 0 or (iscolor == -1 and pillow.is_gray(content)):
+        return header, np.array(Image.fromarray(pixels).convert("L"))
+    return header, np.ascontiguousarray(pixels[..., ::-1])
