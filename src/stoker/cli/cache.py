@@ -18,13 +18,14 @@ def cache(action: Literal["show", "clear"] = "show", /) -> None:
     elif action == "clear":
         print(f"Freed {byte_size(folder.clear())}.")
     else:
-        seek, listings = folder.files("seek"), folder.files("listings")
+        seek, listings, indexes = map(folder.files, ("seek", "listings", "indexes"))
         entries = sum(file.size // 16 for file in seek if file.path.suffix == ".keys")
         show_rows(
             [
                 ("folder", folder.path),
                 ("seek cache", f"{byte_size(sum(file.size for file in seek))}, {entries:,} entries"),
                 ("listings", f"{byte_size(sum(file.size for file in listings))}, {len(listings):,} trees"),
+                ("indexes", f"{byte_size(sum(file.size for file in indexes))}, {len(indexes):,} scans"),
                 ("cap", byte_size(folder.cap)),
             ]
         )

@@ -8,17 +8,26 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from stoker import __version__
-from stoker.cli import bench, cache, check, index, info, mean, preview
+from stoker.cli import bench, cache, check, convert, index, info, mean, preview
 from stoker.core.errors import StokerError, printable
 
 app = App(
     name="stoker",
-    help="Inspect, check and time datasets.",
+    help="Inspect, check, convert and time datasets.",
     version=__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for command in (info.info, preview.preview, check.check, mean.mean, bench.bench, index.index, cache.cache):
+for command in (
+    info.info,
+    preview.preview,
+    check.check,
+    mean.mean,
+    bench.bench,
+    convert.convert,
+    index.index,
+    cache.cache,
+):
     app.command(command)
 
 

@@ -1,10 +1,16 @@
 """`stoker mean`."""
 
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from stoker import ops
 from stoker.cli.options import PLAIN, Count, Data, Json, Opening, Threads, at_most
 from stoker.cli.printing import progress_bar, show_json, show_rows
-from stoker.core.errors import warn
+from stoker.core.errors import ConfigError, warn
 from stoker.loader import sweep
+from stoker.sources.datum import as_planes, mean_file_content
 
 
 def mean(
@@ -13,6 +19,7 @@ def mean(
     *,
     size: Count | None = None,
     samples: Count | None = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
     threads: Threads = None,
     as_json: Json = False,
     opening: Opening = PLAIN,
@@ -22,16 +29,23 @@ def mean(
     Args:
         size: First resize the short side to this and crop the central square, so that all images count alike.
         samples: Use at most this many, chosen at random.
+        output: Write the mean image to this .binaryproto file, as Caffe's compute_image_mean does, and give its means.
     """
     source = at_most(opening.open(data), samples)
     recipe = [ops.Resize(size), ops.CenterCrop(size)] if size else []
+    if output and output.suffix != ".binaryproto":
+        raise ConfigError(f"{output} must end in .binaryproto.")
     with progress_bar("Reading", len(source)) as advance:
-        means, deviations, findings = sweep.channel_moments(source, recipe, threads, advance)
+        if output:
+            image, findings = sweep.mean_image(source, recipe, threads, advance)
+            output.write_bytes(mean_file_content(image))
+            figures = {"mean_value": as_planes(image).mean(axis=(1, 2)).tolist()}  # in BGR, as a prototxt takes them
+        else:
+            means, deviations, findings = sweep.channel_moments(source, recipe, threads, advance)
+            figures = {"mean": means, "std": deviations}
     if findings.errors:
         warn(f"{len(findings.errors):,} bad samples are left out. The first is {findings.errors[0]}")
     if as_json:
-        show_json({"mean": means, "std": deviations, "samples": len(source) - len(findings.errors)})
+        show_json({**figures, "samples": len(source) - len(findings.errors)})
     else:
-        show_rows(
-            [(name, [round(value, 4) for value in values]) for name, values in (("mean", means), ("std", deviations))]
-        )
+        show_rows([(name, [round(value, 4) for value in values]) for name, values in figures.items()])

@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
+import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 import stoker
 from stoker import ops
 
-Data = Annotated[Path, Parameter(help="A folder of images or of class folders, or a list or CSV file.")]
+Data = Annotated[str, Parameter(help="A dataset: a folder, a file, a URL, or a quoted pattern for its shards.")]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 Threads = Annotated[Count | None, Parameter(help="By default, the cores that this process may use.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
@@ -25,8 +25,8 @@ RecipeName = Annotated[
 @dataclass(frozen=True)
 class Opening:
     format: str | None = None
-    """folder or list. By default the content decides."""
-    root: Path | None = None
+    """Such as folder, list, lmdb, leveldb, recordio, tar or parquet. By default the content decides."""
+    root: str | None = None
     """Where a list's relative paths start. By default, the list's folder."""
     classes: list[str] | None = None
     """A class's name; repeat it for each, in the order of their labels."""
@@ -41,8 +41,19 @@ class Opening:
     orient: bool = False
     """Apply EXIF orientations."""
 
-    def open(self, data: Path) -> Any:
-        return stoker.open(data, **{name: value for name, value in asdict(self).items() if value})
+    option: list[str] | None = None
+    """Any other option of stoker.open, as NAME=VALUE; the value is read as JSON where it can be. Repeat it for more."""
+
+    def open(self, data: str) -> Any:
+        options = {name: value for name, value in asdict(self).items() if value}
+        if len(options.get("label", ())) == 1:
+            [options["label"]] = options["label"]
+        for name, _, text in (option.partition("=") for option in options.pop("option", ())):
+            try:
+                options[name] = json.loads(text)
+            except ValueError:
+                options[name] = text
+        return stoker.open(data, **options)
 
 
 PLAIN = Opening()

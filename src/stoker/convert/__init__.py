@@ -1,0 +1,1 @@
+"""Writes a source in another format."""

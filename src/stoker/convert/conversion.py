@@ -1,0 +1,174 @@
+"""Turns a source's samples into records for a writer: as they are, or resized and encoded anew."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from stoker import ops
+from stoker._native import File
+from stoker.convert.destination import Destination
+from stoker.convert.writers import WRITERS, Record
+from stoker.core.errors import ConfigError, SampleError, printable, sample_error, warn
+from stoker.core.sample import Sample, Source, Stored, locator
+from stoker.core.survey import classes_of, key_of_sample
+from stoker.loader import sweep
+from stoker.media import pillow
+from stoker.media.canvas import Canvas
+from stoker.order.samplers import sampler_for
+from stoker.sources.datum import as_planes
+from stoker.storage.pending import Pending, fetch_one
+
+_ORIGIN = "stoker origin"  # a field that carries a sample's index and its image as stored
+_SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2", "DIB": "bmp"}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Source
+    size: tuple[int, ...] | None
+    encode: str | None
+    quality: int | None
+    seed: int | None  # of the shuffle, if there is one
+    skips_bad: bool
+    threads: int | None
+
+    def write(self, destination: Destination, advance: sweep.Advance) -> list[SampleError]:
+        """Returns the bad samples that were left out."""
+        takes_arrays = destination.format in ("lmdb", "leveldb")
+        if self.encode == "raw" and not takes_arrays:
+            raise ConfigError("Only LMDB and LevelDB hold raw pixels. For lossless images give --encode png.")
+        if self.quality and self.encode != "jpeg" and (self.encode or not self.size):
+            raise ConfigError("--quality goes with --encode jpeg.")
+        order = sampler_for(self.seed is not None, self.source).order(self.source, self.seed or 0, 0)
+        findings, recipe = sweep.Findings(), [ops.Resize(self.size)] if self.size else []
+
+        def records() -> Iterator[Record]:
+            made = sweep.sweep(
+                _Traced(self.source, order),
+                recipe,
+                lambda c: self._record(c, takes_arrays),
+                findings,
+                self.threads,
+                advance,
+            )
+            count = 0
+            for count, record in enumerate(made, 1):
+                if findings.errors and not self.skips_bad:
+                    break
+                destination.check_apart(record.file)
+                if count == 1:
+                    _warn_of_losses(record, destination.format)
+                yield record
+            findings.errors[:] = [_in_source(error, order) for error in findings.errors]
+            if findings.errors and not (self.skips_bad and count):
+                raise findings.errors[0]
+
+        with destination.draft(classes_of(self.source)) as place:
+            WRITERS[destination.format](
+                place, records(), len(self.source), classes_of(self.source), destination.shard_size
+            )
+        return findings.errors
+
+    def _record(self, canvas: Canvas, takes_arrays: bool) -> Record:
+        fields = dict(canvas.fields)
+        index, stored = fields.pop(_ORIGIN)
+        key, label = key_of_sample(self.source, index), fields.pop("label", None)
+        if stored is None:
+            if not takes_arrays or "data" not in fields:
+                raise ConfigError("The samples have no image. Rows of numbers can go to LMDB and LevelDB only.")
+            values = np.asarray(fields.pop("data"))
+            return Record(
+                key,
+                values.reshape(-1, 1, 1) if values.ndim < 2 else values.reshape(-1, *values.shape[-2:]),
+                "",
+                label,
+                fields,
+            )
+        file = stored.content if isinstance(stored.content, str) else None
+        content = None if isinstance(stored.content, np.ndarray) else _content(canvas, stored)
+        changes = (
+            self.size
+            or self.encode
+            or stored.color == "gray"
+            or (stored.orient and content and pillow.orientation_of(content) != 1)
+        )
+        if content is not None and not changes:
+            sweep.verdict(canvas)
+            return Record(key, content, _suffix(content), label, fields, file)
+
+        pixels = canvas.pixels()
+        encode = self.encode or (
+            "jpeg" if content and _suffix(content) == "jpg" else "png" if content or not takes_arrays else "raw"
+        )
+        if encode == "raw":
+            return Record(key, as_planes(pixels), "", label, fields, file)
+        return Record(
+            key, self._encoded(pixels, encode, key), _SUFFIXES.get(encode.upper(), encode), label, fields, file
+        )
+
+    def _encoded(self, pixels: NDArray[Any], encode: str, key: str) -> bytes:
+        if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3):
+            raise ConfigError(
+                printable(f"{key} is {pixels.dtype} in {pixels.shape[2]} channels, so it can only be kept raw.")
+            )
+        content = io.BytesIO()
+        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(
+            content, encode, quality=self.quality or 95
+        )
+        return content.getvalue()
+
+
+class _Traced:
+    """A source in a given order, whose samples say where they came from."""
+
+    def __init__(self, source: Source, order: Any) -> None:
+        self._locate_in_source, self._order = locator(source), order
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, position: int) -> Any:
+        return fetch_one(self._locate, position)
+
+    def _locate(self, position: int) -> Any:
+        def traced(sample: Sample) -> Sample:
+            return {**sample, _ORIGIN: (index, sample.get("image"))}
+
+        found = self._locate_in_source(index := int(self._order[position]))
+        return (
+            Pending(found.span, lambda content: traced(found.finish(content)))
+            if type(found) is Pending
+            else traced(found)
+        )
+
+
+def _content(canvas: Canvas, stored: Stored) -> bytes:
+    if isinstance(canvas.source, File):
+        return canvas.source.content()
+    if not isinstance(stored.content, str):
+        return bytes(stored.content)
+    with open(stored.content, "rb") as file:
+        return file.read()
+
+
+def _suffix(content: bytes) -> str:
+    if content.startswith(b"\xff\xd8"):
+        return "jpg"
+    with Image.open(io.BytesIO(content)) as image:
+        return _SUFFIXES.get(str(image.format), str(image.format).lower())
+
+
+def _in_source(error: SampleError, order: Any) -> SampleError:
+    return sample_error(int(order[error.index]), error.path, error.op, error.cause)
+
+
+def _warn_of_losses(first: Record, kind: str) -> None:
+    if first.label is None and kind in ("lmdb", "leveldb", "recordio"):
+        warn(f"The samples have no labels, and in {kind} they will read as 0.")
+    if first.fields and kind != "tar":
+        warn(f"The fields {list(first.fields)} are left out. Only tar can hold them.")
