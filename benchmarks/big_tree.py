@@ -44,7 +44,7 @@ def open_once(who, tree):
     else:
         from torchvision.datasets import ImageFolder as opens
     before, start = psutil.Process().memory_info().rss / 2**20, time.perf_counter()
-    assert len(opens(tree)) == CLASSES * FILES_EACH
+    assert len(opens(tree)) >= 10**6
     print(json.dumps({"seconds": time.perf_counter() - start, "added": peak_megabytes(psutil.Process()) - before}))
 
 

@@ -15,6 +15,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+PEERS = Path(os.environ.get("STOKER_PEERS", ROOT / "build/peers"))
 BATCH, SIDE = 64, 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -62,8 +63,8 @@ def figures_of(command, **variables):
 
 
 def python_with(name, *requirements):
-    """The interpreter of a peer's own environment, which is made at first use, in build/peers or STOKER_PEERS."""
-    folder = Path(os.environ.get("STOKER_PEERS", ROOT / "build/peers"), name)
+    """The interpreter of a peer's own environment, which is made at first use, under `PEERS`."""
+    folder = PEERS / name
     if not (folder / "ready").exists():
         print(f"installing {name} in {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True, symlinks=True)

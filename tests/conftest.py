@@ -8,6 +8,7 @@ from stoker import _native
 
 # Libraries that the tests start must not look for accelerators, updates or cloud credentials.
 os.environ.update(JAX_PLATFORMS="cpu", AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(HF_HUB_OFFLINE="1", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -60,3 +61,9 @@ def photos(tmp_path_factory):
         content = jpeg(200 + 7 * i, 260 - 4 * i, seed=i, subsampling=i % 3, quality=95)
         (root / "abc"[i % 3] / f"{i:02}.jpg").write_bytes(content)
     return root
+
+
+@pytest.fixture(scope="session")
+def pairs(photos):
+    """The photos' bytes and labels, in the folder's order."""
+    return [(path.read_bytes(), "abc".index(path.parent.name)) for path in sorted(photos.rglob("*.jpg"))]

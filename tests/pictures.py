@@ -75,8 +75,8 @@ def python(code, *arguments):
     return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
 
 
-def output_of(command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+def output_of(command, timeout=300, **options):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout
 

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from containers import write_lmdb, write_recordio, write_tar
 from pictures import output_of, python
 from PIL import Image
+from servers import Server
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -36,11 +38,18 @@ def test_a_killed_training_ends_with_the_same_weights(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs(page, photos, tmp_path):
+def test_a_pages_code_runs(page, photos, pairs, tmp_path):
     """Its blocks run in order, as one script, in a folder that holds the datasets that the manual names."""
     (tmp_path / "imagenet").mkdir()
     for split in ("train", "val"):
         (tmp_path / "imagenet" / split).symlink_to(photos)
     (tmp_path / "labels.csv").write_text("file,animal,age\na/00.jpg,cat,3\nb/01.jpg,dog,5\n")
+    if page.name in ("formats.md", "caffe-and-mxnet.md"):
+        write_lmdb(tmp_path / "train_lmdb", pairs), write_recordio(tmp_path / "train.rec", pairs)
+        write_tar(tmp_path / "train-000.tar", pairs), write_tar(tmp_path / "train-001.tar", pairs)
+    for prototxt in re.findall(r"```prototxt\n(.*?)```", page.read_text(), re.DOTALL):
+        (tmp_path / "train_val.prototxt").write_text(prototxt)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    assert output_of(python(code + "\nprint('done')"), cwd=tmp_path).endswith("done\n")
+    with Server(tmp_path) as server:
+        code = code.replace("https://example.org", server.url)
+        assert output_of(python(code + "\nprint('done')"), cwd=tmp_path).endswith("done\n")
