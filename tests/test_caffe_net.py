@@ -2,6 +2,7 @@
 
 import sys
 
+import lmdb
 import numpy as np
 import pytest
 from containers import write_lmdb
@@ -128,3 +129,20 @@ def test_converters_go_both_ways():
     assert back.tolist() == values.tolist()
     crops = caffe.io.oversample([values], (2, 2))
     assert (crops.shape, crops[8].tolist()) == ((10, 2, 2, 5), values[1:, :1:-1].tolist())
+
+
+@pytest.mark.parametrize("crop", [7, 8, 61, 64])
+def test_large_batches_are_exact(net, tmp_path, kernels, crop):
+    """Above 4 MB a batch is stored past the caches, by other kernels."""
+    rng = np.random.default_rng(0)
+    planes, mean = rng.integers(0, 256, (3, 64, 67), np.uint8), rng.random((1, 3, 64, 67), np.float32) * 255
+    with lmdb.open("raw") as database, database.begin(write=True) as transaction:
+        transaction.put(b"0", caffe.io.array_to_datum(planes).SerializeToString())
+    (tmp_path / "mean").write_bytes(caffe.io.array_to_blobproto(mean).SerializeToString())
+    transform = f'transform_param {{ crop_size: {crop} mirror: true mean_file: "mean" scale: 0.3 }}'
+    source = f'data_param {{ source: "raw" batch_size: {400_000 // crop**2} prefetch: 0 }}'
+    batch = net(f'layer {{ type: "Data" top: "x" {transform} {source} }}').layers[0].loader.peek()
+    whole = (planes - mean[0]) * np.float32(0.3)
+    for ours, geometry in zip(batch["image"][:200], batch.geometry, strict=False):
+        left, top, right, bottom = geometry.inverse().boxes([0, 0, crop, crop])[0].astype(int)
+        np.testing.assert_array_equal(ours, whole[:, top:bottom, left:right][..., :: int(geometry.matrix[0])])

@@ -213,28 +213,33 @@ int export_file(PyObject* self, Py_buffer* view, int flags) {
                            static_cast<Py_ssize_t>(bytes.size), 1, flags);
 }
 
-nb::list read_extents(const nb::list& requests) {
+nb::list read_extents(const nb::list& tuples) {
   struct Request {
-    nb::bytes path;
-    const char* name;
-    Extent extent;
+    std::string path;
+    uint64_t offset, count;
     nb::object result;
-    File* file;
+    File* part = nb::cast<File*>(result);
+    int64_t file_size = 0, modified_ns = 0;
   };
-  std::vector<Request> reads;
-  for (const nb::handle tuple : requests) {
+  std::vector<Request> requests;
+  for (const nb::handle tuple : tuples) {
     Fields f(tuple);
-    const auto path = f.next<nb::bytes>();
-    const nb::object result = nb::type<File>()();
-    reads.push_back(
-        {path, path.c_str(), {f.next<uint64_t>(), f.next<uint64_t>()}, result, nb::cast<File*>(result)});
+    requests.push_back(
+        {f.next<nb::bytes>().c_str(), f.next<uint64_t>(), f.next<uint64_t>(), nb::type<File>()()});
   }
   without_gil([&] {
-    for (Request& read : reads) read.file->read(read.name, read.extent);
+    for (auto at = requests.begin(); at != requests.end();) {
+      const std::string& path = at->path;
+      for (const OpenFile file(path.c_str()); at != requests.end() && at->path == path; ++at) {
+        at->part->read(file, at->offset, at->count);
+        at->file_size = file.size;
+        at->modified_ns = file.modified_ns;
+      }
+    }
   });
   nb::list results;
-  for (const Request& read : reads) {
-    results.append(nb::make_tuple(read.result, read.extent.file_size, read.extent.modified_ns));
+  for (const Request& request : requests) {
+    results.append(nb::make_tuple(request.result, request.file_size, request.modified_ns));
   }
   return results;
 }

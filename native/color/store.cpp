@@ -57,9 +57,18 @@ void convert_portable(const uint8_t* in, size_t count, const Factors& factors, D
     convert(in, count, factors, out, [](float value) { return to_bfloat16(value); });
 }
 
-void centre_portable(const uint8_t* __restrict in, const float* __restrict mean, size_t count, float scale,
-                     float shift, float* __restrict out) {
-  for (size_t i = 0; i < count; ++i) out[i] = (static_cast<float>(in[i]) - mean[i]) * scale + shift;
+void centre_portable(const CentredRows& rows) {
+  vectorised([rows] {
+    for (ptrdiff_t y = 0; y < rows.height; ++y) {
+      const uint8_t* __restrict in = rows.in + y * rows.in_stride;
+      const float* __restrict mean = rows.mean + y * rows.mean_stride;
+      float* __restrict out = rows.out + y * rows.width;
+      for (ptrdiff_t x = 0; x < rows.width; ++x) {
+        out[x] = (static_cast<float>(in[rows.mirrored ? rows.width - 1 - x : x]) - mean[x]) * rows.scale +
+                 rows.shift;
+      }
+    }
+  });
 }
 
 Store::Store(const Target& target, int image, const Centring& centring, Buffer& scratch)
@@ -88,15 +97,18 @@ Store::~Store() {
 
 void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   const int count = target_.channels;
+  if (centring_.mean) {
+    for (int c = 0; c < count; ++c) put_centred(y, 1, c, rows[channels == 1 ? 0 : c], 0, false);
+    return;
+  }
   const uint8_t* ordered[kMaxChannels] = {};
   for (int c = 0; c < count; ++c) ordered[c] = rows[channels == 1 ? 0 : target_.reversed ? count - 1 - c : c];
 
   const size_t width = target_.width, row_size = width * size_of(target_.dtype);
   if (!target_.interleaved || count == 1) {
     for (int c = 0; c < count; ++c) {
-      uint8_t* out = image_ + (static_cast<size_t>(c) * target_.height + y) * row_size;
-      centring_.mean ? centre(ordered[c], c, y, reinterpret_cast<float*>(out))
-                     : write(ordered[c], width, factors_[c], out);
+      write(ordered[c], width, factors_[c],
+            image_ + (static_cast<size_t>(c) * target_.height + y) * row_size);
     }
     return;
   }
@@ -108,13 +120,26 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   if (!direct) write(scratch_, width * count, factors_[0], out);
 }
 
-void Store::centre(const uint8_t* values, int channel, int y, float* out) const {
+void Store::put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
+                        bool mirrored) const {
+  if (target_.reversed) channel = target_.channels - 1 - channel;
   const float* mean = centring_.mean + channel * centring_.channel_stride + y * centring_.row_stride;
-  const float scale = centring_.scale[channel], shift = centring_.shift[channel];
+  float* out =
+      reinterpret_cast<float*>(image_) + (static_cast<size_t>(channel) * target_.height + y) * target_.width;
+  const CentredRows rows{values,
+                         mean,
+                         stride,
+                         centring_.row_stride,
+                         target_.width,
+                         count,
+                         mirrored,
+                         centring_.scale[channel],
+                         centring_.shift[channel],
+                         out};
 #ifdef STOKER_X86
-  if (active_isa() == Isa::avx2) return centre_avx2(values, mean, target_.width, scale, shift, streams_, out);
+  if (streams_ && target_.width >= 8) return centre_streaming_avx2(rows);
 #endif
-  centre_portable(values, mean, target_.width, scale, shift, out);
+  centre_portable(rows);
 }
 
 void Store::write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const {

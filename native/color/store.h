@@ -42,8 +42,11 @@ class Store final : public RowSink {
 
   void put_row(int y, const uint8_t* const* rows, int channels) override;
 
+  // Rows of one channel, counted in RGB order. It needs a centring.
+  void put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
+                   bool mirrored) const;
+
  private:
-  void centre(const uint8_t* values, int channel, int y, float* out) const;
   void write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const;
 
   const Target& target_;
@@ -60,10 +63,19 @@ void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType
                   uint8_t* out);
 void finish_streams_avx2();
 
-// The values bypass the caches if `streams`, however `out` is aligned.
-void centre_portable(const uint8_t* in, const float* mean, size_t count, float scale, float shift,
-                     float* out);
-void centre_avx2(const uint8_t* in, const float* mean, size_t count, float scale, float shift, bool streams,
-                 float* out);
+// Rows of one channel to centre, into floats that lie end to end. Nothing outside the rows is read.
+struct CentredRows {
+  const uint8_t* in;
+  const float* mean;
+  ptrdiff_t in_stride, mean_stride, width, height;
+  bool mirrored;  // `in` is read from each row's end
+  float scale, shift;
+  float* out;
+};
+
+void centre_portable(const CentredRows& rows);
+
+// The values bypass the caches, however `out` is aligned. The width is at least 8.
+void centre_streaming_avx2(const CentredRows& rows);
 
 }  // namespace stoker::color

@@ -56,6 +56,46 @@ void convert(const uint8_t* in, size_t count, const Factors& factors, bool strea
   (streams ? convert_run<kType, true> : convert_run<kType, false>)(in, count, factors, out);
 }
 
+template <bool kMirrored>
+STOKER_AVX2_INLINE __m256 centre_eight(const uint8_t* in, const float* mean, size_t count, size_t at,
+                                       __m256 scale, __m256 shift) {
+  const uint64_t bytes =
+      kMirrored ? __builtin_bswap64(load<uint64_t>(in + count - 8 - at)) : load<uint64_t>(in + at);
+  const __m256 pixels =
+      _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(static_cast<int64_t>(bytes))));
+  return _mm256_add_ps(_mm256_mul_ps(_mm256_sub_ps(pixels, _mm256_loadu_ps(mean + at)), scale), shift);
+}
+
+template <bool kMirrored>
+STOKER_AVX2 void centre_rows(const CentredRows& rows) {
+  const __m256 scale = _mm256_set1_ps(rows.scale), shift = _mm256_set1_ps(rows.shift);
+  const size_t width = rows.width;
+  const uint8_t* in = rows.in;
+  const float* mean = rows.mean;
+  float* out = rows.out;
+  // The last eight values of a row and the first eight of the next, for the vector that spans both.
+  alignas(32) float seam[16];
+  // Streaming and plain stores must not share a cache line, so the odd values at both ends stream too.
+  const auto stream_one = [&](float* to, size_t at) {
+    _mm_stream_si32(reinterpret_cast<int*>(to), load<int>(seam + at));
+  };
+  size_t at = 0;
+  for (ptrdiff_t y = 0; y < rows.height; ++y, in += rows.in_stride, mean += rows.mean_stride, out += width) {
+    at = -reinterpret_cast<uintptr_t>(out) % 32 / 4;
+    _mm256_store_ps(seam + 8, centre_eight<kMirrored>(in, mean, width, 0, scale, shift));
+    if (y == 0) {
+      for (size_t i = 0; i < at; ++i) stream_one(out + i, 8 + i);
+    } else if (at > 0) {
+      _mm256_stream_ps(out + at - 8, _mm256_loadu_ps(seam + at));
+    }
+    for (; at + 8 <= width; at += 8) {
+      _mm256_stream_ps(out + at, centre_eight<kMirrored>(in, mean, width, at, scale, shift));
+    }
+    _mm256_store_ps(seam, centre_eight<kMirrored>(in, mean, width, width - 8, scale, shift));
+  }
+  for (; at < width; ++at) stream_one(out - width + at, at + 8 - width);
+}
+
 }  // namespace
 
 void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
@@ -65,23 +105,8 @@ void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType
   if (dtype == DType::bfloat16) convert<DType::bfloat16>(in, count, factors, streams, out);
 }
 
-STOKER_AVX2 void centre_avx2(const uint8_t* in, const float* mean, size_t count, float scale, float shift,
-                             bool streams, float* out) {
-  // Streaming and plain stores must not share a cache line, so the odd values at both ends stream too.
-  const auto one = [&](size_t i) {
-    const float value = (static_cast<float>(in[i]) - mean[i]) * scale + shift;
-    streams ? _mm_stream_si32(reinterpret_cast<int*>(out + i), load<int>(&value)) : put(out + i, value);
-  };
-  size_t at = 0;
-  while (at < count && reinterpret_cast<uintptr_t>(out + at) % 32 != 0) one(at++);
-  for (; at + 8 <= count; at += 8) {
-    const __m256 pixels =
-        _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in + at))));
-    const __m256 centred = _mm256_sub_ps(pixels, _mm256_loadu_ps(mean + at));
-    const __m256 values = _mm256_add_ps(_mm256_mul_ps(centred, _mm256_set1_ps(scale)), _mm256_set1_ps(shift));
-    streams ? _mm256_stream_ps(out + at, values) : _mm256_store_ps(out + at, values);
-  }
-  while (at < count) one(at++);
+void centre_streaming_avx2(const CentredRows& rows) {
+  (rows.mirrored ? centre_rows<true> : centre_rows<false>)(rows);
 }
 
 void finish_streams_avx2() { _mm_sfence(); }

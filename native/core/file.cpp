@@ -22,48 +22,35 @@ int read_fully(int descriptor, uint64_t offset, size_t size, Buffer& buffer, Byt
   return 0;
 }
 
-struct Closer {
-  int descriptor;
-  ~Closer() { close(descriptor); }
-};
-
-// Returns an errno, or else what read(descriptor, status) returns.
-template <class Read>
-int with_file(const char* path, Read read) {
-  int descriptor = -1;
-  do {
-    descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  } while (descriptor < 0 && errno == EINTR);
-  if (descriptor < 0) return errno;
-  const Closer closer{descriptor};
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0) return errno;
-  if (!S_ISREG(status.st_mode)) return S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
-  return read(descriptor, status);
-}
-
 }  // namespace
 
-int read_file(const char* path, Buffer& buffer, Bytes& content) {
-  return with_file(path, [&](int descriptor, const struct stat& status) {
-    if (static_cast<size_t>(status.st_size) > kMaxFileSize) return EFBIG;
-    return read_fully(descriptor, 0, status.st_size, buffer, content);
-  });
+OpenFile::OpenFile(const char* path) {
+  do {
+    descriptor_ = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  } while (descriptor_ < 0 && errno == EINTR);
+  struct stat status{};
+  if (descriptor_ < 0 || fstat(descriptor_, &status) != 0) {
+    error_ = errno;
+    return;
+  }
+  if (!S_ISREG(status.st_mode)) error_ = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec;
+#else
+  const timespec modified = status.st_mtim;
+#endif
+  size = status.st_size;
+  modified_ns =
+      static_cast<int64_t>(static_cast<uint64_t>(modified.tv_sec) * 1'000'000'000 + modified.tv_nsec);
 }
 
-int read_extent(const char* path, Extent& extent, Buffer& buffer, Bytes& content) {
-  return with_file(path, [&](int descriptor, const struct stat& status) {
-#ifdef __APPLE__
-    const timespec modified = status.st_mtimespec;
-#else
-    const timespec modified = status.st_mtim;
-#endif
-    extent.file_size = status.st_size;
-    extent.modified_ns =
-        static_cast<int64_t>(static_cast<uint64_t>(modified.tv_sec) * 1'000'000'000 + modified.tv_nsec);
-    if (extent.size > kMaxFileSize) return EFBIG;
-    return read_fully(descriptor, extent.offset, extent.size, buffer, content);
-  });
+OpenFile::~OpenFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int OpenFile::read(uint64_t offset, uint64_t count, Buffer& buffer, Bytes& content) const {
+  if (error_) return error_;
+  return count > kMaxFileSize ? EFBIG : read_fully(descriptor_, offset, count, buffer, content);
 }
 
 Bytes read_range(int descriptor, uint64_t offset, size_t size, Buffer& buffer) {

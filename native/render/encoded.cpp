@@ -24,7 +24,7 @@ class Spares {
   }
 
  private:
-  static constexpr size_t kMostBuffers = 64, kMostBytes = size_t{8} << 20;
+  static constexpr size_t kMostBuffers = 64, kMostBytes = size_t{16} << 20;
   Buffer buffers_[kMostBuffers];
   size_t count_ = 0, held_ = 0;
 };
@@ -35,23 +35,19 @@ thread_local Spares spares;
 
 Encoded::~Encoded() { spares.give(memory_); }
 
-template <class Read>
-void Encoded::read_by(Read read) {
-  memory_ = spares.take();
-  try {
-    error = read();
-  } catch (const std::bad_alloc&) {
-    error = ENOMEM;
-  }
-}
-
 void Encoded::read(const char* path) {
-  read_by([&] { return read_file(path, memory_, bytes); });
+  const OpenFile file(path);
+  read(file, 0, file.size);
   if (error == 0) borrow(bytes);
 }
 
-void Encoded::read(const char* path, Extent& extent) {
-  read_by([&] { return read_extent(path, extent, memory_, bytes); });
+void Encoded::read(const OpenFile& file, uint64_t offset, uint64_t count) {
+  memory_ = spares.take();
+  try {
+    error = file.read(offset, count, memory_, bytes);
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
+  }
 }
 
 void Encoded::borrow(Bytes content) {

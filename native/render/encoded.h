@@ -17,7 +17,7 @@ struct Encoded {
   void read(const char* path);
 
   // Reads a part of a file, which need not be an image, so no header is looked for.
-  void read(const char* path, Extent& extent);
+  void read(const OpenFile& file, uint64_t offset, uint64_t count);
 
   // The caller keeps `content` alive and unchanged.
   void borrow(Bytes content);
@@ -28,9 +28,6 @@ struct Encoded {
   Digest digest;                       // only if it is worth a seek-cache entry; else the key is 0
 
  private:
-  template <class Read>
-  void read_by(Read read);
-
   Buffer memory_;
 };
 

@@ -67,9 +67,11 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   require(!whole.empty() && channels >= 1 && channels <= kMaxChannels, "the image's shape is out of range");
   const bool to_gray = job.gray && channels == 3;
 
+  for (const Output& output : job.outputs) check(output, whole.width, whole.height, to_gray ? 1 : channels);
+  if (store_straight(job, stopwatch)) return {};
+
   Rect region, wanted;
   for (const Output& output : job.outputs) {
-    check(output, whole.width, whole.height, to_gray ? 1 : channels);
     region = region.united(wanted = region_for(output, whole));
   }
   if (!job.outputs.empty() && !job.outputs[0].steps.empty())
@@ -89,6 +91,27 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
     finish(output, relative(*pixels, region, wanted), stopwatch);
   }
   return outcome;
+}
+
+// Raw planes that are only cropped and mirrored, as Caffe's are, need no copy on the way. A plane at a time,
+// the store is one run through memory.
+bool Renderer::store_straight(const Job& job, Stopwatch& stopwatch) {
+  const color::Strided& array = job.array;
+  if (job.encoded || job.gray || array.x_stride != 1 || job.outputs.size() != 1) return false;
+  const Output& output = job.outputs[0];
+  const auto* window =
+      output.steps.size() == 1 ? std::get_if<resample::Window>(&output.steps[0].action) : nullptr;
+  if (!window || !output.centring.mean || array.channels != output.target->channels) return false;
+  const resample::Axis &x = window->x, &y = window->y;
+  if (!x.only_crops() || !y.only_crops() || y.mirror_out) return false;
+
+  const color::Store store(*output.target, output.image, output.centring, row_memory_);
+  const uint8_t* corner = array.data + y.first_shown() * array.y_stride + x.first_shown();
+  for (int c = 0; c < array.channels; ++c) {
+    store.put_centred(0, y.size, c, corner + c * array.channel_stride, array.y_stride, x.mirror_out != 0);
+  }
+  stopwatch.charge(output.steps[0].account);
+  return true;
 }
 
 // Also prepares the resampler, if the first step is a window.

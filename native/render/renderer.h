@@ -78,6 +78,7 @@ class Renderer {
   Outcome run(const Job& job, Stopwatch& stopwatch);
 
  private:
+  bool store_straight(const Job& job, Stopwatch& stopwatch);
   Rect region_for(const Output& output, const Rect& whole);
   std::optional<Planes> decode(const Job& job, const Rect& region, Outcome& outcome);
   void finish(const Output& output, Planes pixels, Stopwatch& stopwatch);

@@ -18,6 +18,10 @@ struct Axis {
   int start, length, mirror_in, resized, kept_start, kept, mirror_out, offset, size;
 
   bool fits(int source_size) const;
+
+  // Whether it shows a run of source pixels as they are, perhaps mirrored; and the lowest of those.
+  bool only_crops() const { return length == resized && !mirror_in && offset <= 0 && offset + kept >= size; }
+  int first_shown() const { return start + kept_start + (mirror_out ? kept + offset - size : -offset); }
 };
 
 // How weights are scaled, and so which kernels apply them.

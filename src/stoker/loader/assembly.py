@@ -136,6 +136,9 @@ class Assembly:
         return faults
 
     def _place(self, slot: int, row: Row, canvas: Canvas) -> list[Place]:
+        if canvas.views is None and canvas.source is not None and (form_of(canvas),) == self._forms:  # as a rule
+            self._done[slot] = Done(row.index, canvas.name, canvas.fields, self._forms, [canvas.full_trail()], None)
+            return [(canvas, self._stacks[0], slot)]
         views = canvas.views or ([] if canvas.source is None else [canvas])
         forms = tuple([form_of(view) for view in views])
         if self._forms is None and not self._settings.collate:

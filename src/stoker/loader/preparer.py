@@ -76,7 +76,12 @@ class Preparer:
 
 def _pop_image(sample: Sample) -> Stored | None:
     image: Stored | None = sample.pop("image", None)
-    if image and type(image.content) is not str and is_something_else(image.content):
+    if (
+        image
+        and not image.channels_last
+        and type(image.content) not in (str, memoryview)
+        and is_something_else(image.content)
+    ):
         sample["image"] = image.content
         return None
     return image

@@ -28,7 +28,7 @@ class Scaling:
         return np.asarray(pixels * np.array(self.scale, np.float32) + np.array(self.shift, np.float32))
 
 
-_UNSCALED = [Scaling((1.0,) * channels, (0.0,) * channels) for channels in range(1, 5)]
+_UNSCALED = {channels: Scaling((1.0,) * channels, (0.0,) * channels) for channels in range(1, 5)}
 
 
 class Centring(NamedTuple):
@@ -124,8 +124,8 @@ class Canvas(Plan):
 
     def centre(self, centring: Centring) -> None:
         """The last step of a recipe whose batches are float32 NCHW, made in threads on the host."""
-        self.scale(_UNSCALED[min(self.channels, len(_UNSCALED)) - 1])
-        self.centring = centring
+        self.centring, self.floats = centring, True
+        self.scaling = _UNSCALED.get(self.channels)
 
     def patch(self, patch: Patch) -> None:
         self.close()

@@ -17,7 +17,7 @@ from stoker.core.errors import BadImageError
 from stoker.core.plan import shown_slice
 from stoker.core.sample import AS_STORED, Stored
 from stoker.media import pillow
-from stoker.media.arrays import as_pixels
+from stoker.media.arrays import MOST_CHANNELS, as_pixels
 from stoker.media.canvas import Canvas, Scaling
 from stoker.media.seek_cache import SeekCache
 from stoker.media.stack import Stack, form_of, holds_floats, narrow
@@ -28,7 +28,8 @@ DECODE, STORE, READ, PLAN, COLLATE, FIRST_OP = range(6)
 # A canvas, or one of its views, and the row that it goes into.
 Place = tuple[Canvas, Stack, int]
 
-_ENCODED = (str, bytes, memoryview)
+_BYTES = np.dtype(np.uint8)
+_ENCODED, _BUFFERS = (str, bytes, memoryview), (bytearray, memoryview)
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
 _READ_FAULTS = {
     errno.EFBIG: f"it is above the limit of {_native.MAX_FILE_SIZE >> 30} GiB",
@@ -67,8 +68,7 @@ class Painter:
     def open(self, images: Sequence[Stored]) -> list[Canvas | BadImageError]:
         """Reads files and headers. Only what needs Pillow is decoded yet."""
         start = time.perf_counter()
-        contents = [image.content for image in images]
-        contents = [bytes(c) if isinstance(c, bytearray | memoryview) and not _is_steady(c) else c for c in contents]
+        contents = [_steady(image.content) if type(image.content) in _BUFFERS else image.content for image in images]
         files = iter(_native.open_files([c for c in contents if isinstance(c, _ENCODED)]))
         self.tally.seconds[READ] += time.perf_counter() - start
         canvases: list[Canvas | BadImageError] = []
@@ -191,6 +191,8 @@ class Painter:
 
 
 def _open_array(image: Stored) -> Canvas:
+    if image.channels_last and image.content.dtype is _BYTES and 0 < (shape := image.content.shape)[2] <= MOST_CHANNELS:
+        return Canvas(image.content, shape[1], shape[0], shape[2])
     pixels = as_pixels(image.content, channels_last=image.channels_last)
     if pixels is None:
         shape = getattr(image.content, "shape", None)
@@ -218,6 +220,8 @@ def _in_gray(canvas: Canvas) -> Canvas:
     return canvas
 
 
-def _is_steady(content: bytearray | memoryview) -> bool:
-    """Whether it can be decoded where it lies."""
-    return isinstance(content, memoryview) and type(content.obj) in (File, bytes) and content.c_contiguous
+def _steady(content: bytearray | memoryview) -> bytes | memoryview:
+    """A copy, unless it can be decoded where it lies."""
+    if isinstance(content, memoryview) and type(content.obj) in (File, bytes) and content.c_contiguous:
+        return content
+    return bytes(content)

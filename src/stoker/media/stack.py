@@ -28,13 +28,15 @@ class Form(NamedTuple):
 
 
 def form_of(canvas: Canvas) -> Form:
-    scaling = None if holds_floats(canvas) else canvas.scaling
-    return Form(canvas.width, canvas.height, canvas.channels, canvas.floats, scaling, canvas.reverses)
+    scaling = None if canvas.floats and holds_floats(canvas) else canvas.scaling
+    return Form(
+        canvas.width, canvas.height, canvas.channels, canvas.floats, scaling, canvas.bgr and canvas.channels == 3
+    )
 
 
 def holds_floats(canvas: Canvas) -> bool:
     """Whether its source is in floats already, so that the native kernels cannot take it."""
-    return canvas.floats and isinstance(canvas.source, np.ndarray) and canvas.source.dtype != np.uint8
+    return canvas.floats and isinstance(canvas.source, np.ndarray) and canvas.source.itemsize != 1
 
 
 class Stack:

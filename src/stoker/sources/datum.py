@@ -2,16 +2,17 @@
 
 import math
 import re
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.extras import optional
 
-_MOST_BYTE_CHANNELS = 4
+_MOST_BYTE_CHANNELS, _LONGEST_TAIL = 4, 32
 
 # name, number, type. A star repeats it, and a plus repeats it packed.
 _SCHEMA = {
@@ -55,27 +56,53 @@ def messages() -> Any:
 
 def read_datum(value: memoryview) -> tuple[memoryview | NDArray[Any], int]:
     """The image, as an encoded file or an HWC view in RGB order, and the label. Raises `ValueError`."""
-    data, rest = None, value
     # The pixels are cut out first, since protobuf would copy them twice with the GIL held.
     if match := _UP_TO_DATA.match(value):
-        end = match.end() + sum((byte & 127) << 7 * i for i, byte in enumerate(match[2]))
-        if end <= len(value):
-            data, rest = value[match.end() : end], memoryview(match[1] + value[end:])
+        start, size = match.end(), _length(match[2])
+        if 0 < size <= len(value) - start <= size + _LONGEST_TAIL:
+            datum = _bare_datum(match[1] + value[start + size :])
+            if not datum.data:
+                return _image_of(datum, value[start : start + size]), datum.label
+    datum = _parsed(value)
+    return _image_of(datum, memoryview(datum.data)), datum.label
+
+
+class _Fields(NamedTuple):
+    shape: tuple[int, int, int]
+    data: bytes
+    floats: Sequence[float]
+    encoded: bool
+    label: int
+
+
+def _parsed(content: bytes | memoryview) -> _Fields:
     try:
-        datum = messages().Datum.FromString(rest)
+        datum = messages().Datum.FromString(content)
     except messages().DecodeError:
-        raise ValueError(f"the record is not a Caffe Datum; it starts with {bytes(value[:12])!r}") from None
-    if data is None or datum.HasField("data"):
-        data = memoryview(datum.data)
+        raise ValueError(f"the record is not a Caffe Datum; it starts with {bytes(content[:12])!r}") from None
+    return _Fields(
+        (datum.channels, datum.height, datum.width), datum.data, datum.float_data, datum.encoded, datum.label
+    )
+
+
+_bare_datum = lru_cache(4096)(_parsed)
+
+
+@lru_cache(64)
+def _length(varint: bytes) -> int:
+    return sum((byte & 127) << 7 * i for i, byte in enumerate(varint))
+
+
+def _image_of(datum: _Fields, data: memoryview) -> memoryview | NDArray[Any]:
     if datum.encoded:
-        return data, datum.label
-    shape = datum.channels, datum.height, datum.width
-    values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
-    if min(shape) < 1 or math.prod(shape) != values.size:
-        raise ValueError(f"the record is no sound Datum: it has the shape {shape} and {values.size:,} values")
-    if shape[0] > _MOST_BYTE_CHANNELS:
-        values = values.astype(np.float32, copy=False)
-    return as_rgb(values.reshape(shape)), datum.label
+        return data
+    (channels, height, width), count = datum.shape, len(data) or len(datum.floats)
+    if channels < 1 or height < 1 or width < 1 or channels * height * width != count:
+        raise ValueError(f"the record is no sound Datum: it has the shape {datum.shape} and {count:,} values")
+    if data and channels == 3:  # as below, in one step
+        return np.ndarray((height, width, 3), np.uint8, data, 2 * height * width, (width, 1, -height * width))
+    values = np.frombuffer(data, np.uint8) if data else np.array(datum.floats, np.float32)
+    return as_rgb((values if channels <= _MOST_BYTE_CHANNELS else values.astype(np.float32)).reshape(datum.shape))
 
 
 def as_rgb(planes: NDArray[Any]) -> NDArray[Any]:

@@ -123,10 +123,17 @@ class Location:
     @staticmethod
     def read_all(spans: Sequence[Span]) -> list[memoryview | Exception]:
         """Reads spans of this kind of location all at once. Each gives its bytes or its fault."""
-        requests = [(os.fsencode(file.path), offset, size or 0) for file, offset, size in spans]
+        requests = [(file._encoded, offset, size or 0) for file, offset, size in spans]
         return [
-            span.file._checked(span, *read) for span, read in zip(spans, _native.read_extents(requests), strict=True)
+            content
+            if len(content := memoryview(part)) == span.size and modified == span.file._modified and not part.error
+            else span.file._checked(span, part, size, modified)
+            for span, (part, size, modified) in zip(spans, _native.read_extents(requests), strict=True)
         ]
+
+    @cached_property
+    def _encoded(self) -> bytes:
+        return os.fsencode(self.path)
 
     _checksum: int | None = None
     _modified = _settles = 0
