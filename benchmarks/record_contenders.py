@@ -35,9 +35,8 @@ def mxnet(path, module):
 
 def caffe(path, module):
     os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
-    name, alone, _ = module.partition("_alone")  # the real Data layer has one thread
-    caffe = importlib.import_module(name)
-    net = caffe.Net(path, caffe.TRAIN, **({"threads": 1} if alone else {}))
+    caffe = importlib.import_module(module)
+    net = caffe.Net(path, caffe.TRAIN)
     return lambda: (net.forward()["data"] for _ in range(64))
 
 

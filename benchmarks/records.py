@@ -31,7 +31,9 @@ def main(data=SHARED / "data/imagenet"):
 
         jobs = {name: (ours, "source", name) for name in ("folder", "x_lmdb", "x_leveldb", "x.rec", "x.tar")}
         jobs |= {"our mxnet": (ours, "our_mxnet", "x.rec"), "mxnet": (mxnet, "mxnet", "x.rec")}
-        jobs |= {"our caffe": (ours, "our_caffe", "net.prototxt"), "alone": (ours, "our_caffe_alone", "net.prototxt")}
+        jobs |= {
+            "our caffe": (ours, "our_caffe", "net.prototxt"),
+        }
         jobs |= {"caffe": (caffe, "caffe", "net.prototxt")} if caffe else {}
         commands = {name: [python, CONTENDERS, job, root / path] for name, (python, job, path) in jobs.items()}
         ms = {name: figures["cpu_ms"] for name, figures in interleave(commands, 5).items()}
@@ -40,7 +42,6 @@ def main(data=SHARED / "data/imagenet"):
     rows = [
         [name, ms[f"our {name}"], ms[name], ms[name] / ms[f"our {name}"]] for name in ("mxnet", "caffe") if name in ms
     ]
-    rows += [["caffe, one thread", ms["alone"], ms["caffe"], ms["caffe"] / ms["alone"]]] if caffe else []
     show_table(["Front", "stoker", "the real one", "real / stoker"], rows)
 
 

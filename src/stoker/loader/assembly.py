@@ -137,7 +137,8 @@ class Assembly:
 
     def _place(self, slot: int, row: Row, canvas: Canvas) -> list[Place]:
         if canvas.views is None and canvas.source is not None and (form_of(canvas),) == self._forms:  # as a rule
-            self._done[slot] = Done(row.index, canvas.name, canvas.fields, self._forms, [canvas.full_trail()], None)
+            done = row.index, canvas.name, canvas.fields, self._forms, [canvas.full_trail()], None
+            self._done[slot] = tuple.__new__(Done, done)
             return [(canvas, self._stacks[0], slot)]
         views = canvas.views or ([] if canvas.source is None else [canvas])
         forms = tuple([form_of(view) for view in views])

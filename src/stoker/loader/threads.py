@@ -91,8 +91,9 @@ class Threads:
                 return False
             job = self._jobs[0]
             fair_share = -(-job.rows // len(self._threads))
-            start = job.claimed
+            start, left = job.claimed, job.rows - job.claimed
             wanted = _REMOTE_CLAIM if self._from_afar else int(_CLAIM_SECONDS / self._row_seconds) + 1
+            wanted = left if left < 1.5 * wanted else wanted  # a small rest is not worth a claim of its own
             stop = job.claimed = min(start + min(wanted, fair_share), job.rows)
             if stop == job.rows:
                 self._jobs.popleft()

@@ -29,9 +29,8 @@ class Form(NamedTuple):
 
 def form_of(canvas: Canvas) -> Form:
     scaling = None if canvas.floats and holds_floats(canvas) else canvas.scaling
-    return Form(
-        canvas.width, canvas.height, canvas.channels, canvas.floats, scaling, canvas.bgr and canvas.channels == 3
-    )
+    bgr = canvas.bgr and canvas.channels == 3
+    return tuple.__new__(Form, (canvas.width, canvas.height, canvas.channels, canvas.floats, scaling, bgr))
 
 
 def holds_floats(canvas: Canvas) -> bool:

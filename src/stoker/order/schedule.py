@@ -115,7 +115,9 @@ class Schedule:
             start = (first + len(indices)) % len(order)
             indices += self._indices(order, start, min(start + count - len(indices), len(order)))
         key = key_of("sample", self.seed, epoch)
-        return [Row(index, combine(key, position), epoch) for position, index in enumerate(indices, first)]
+        return [
+            tuple.__new__(Row, (index, combine(key, position), epoch)) for position, index in enumerate(indices, first)
+        ]
 
     def _indices(self, order: Any, start: int, stop: int) -> list[int]:
         part = np.asarray(order[start:stop])

@@ -64,9 +64,10 @@ class Container:
         return str(index)
 
     def _stored(self, index: int, content: Any, file: object = None) -> Stored:
-        name = _Name(file or self._place, self, index)
-        is_array = type(content) is np.ndarray
-        return Stored(content, self._color if is_array else self._encoded_color, self._orient, name, is_array)
+        # A named tuple's own constructor is a Python call, and this runs for every sample.
+        name, is_array = tuple.__new__(_Name, (file or self._place, self, index)), type(content) is np.ndarray
+        color = self._color if is_array else self._encoded_color
+        return tuple.__new__(Stored, (content, color, self._orient, name, is_array))
 
     def _all(self) -> Iterator[Sample]:
         for start in range(0, len(self), 32):

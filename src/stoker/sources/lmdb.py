@@ -17,8 +17,8 @@ from stoker.core.sample import Sample
 from stoker.sources.container import Keys, exists
 from stoker.sources.datums import Datums
 from stoker.storage.indexes import Index, indexed
-from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending
+from stoker.storage.location import Location
+from stoker.storage.pending import Pending, pending
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 _HEADER_SIZES = {1: 16, 3: 24}  # of a page, by the format's version: LMDB 0.9 writes 1, and LMDB 1.0 writes 3
@@ -26,6 +26,7 @@ _META = struct.Struct("<4sI16xI44x4xHH24xQQ8xQ")
 _NODE = struct.Struct("<IHH")
 _BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # a page's flags
 _BIG_VALUE = 1  # a node's flag: the value has pages of its own
+_OWN_PAGE = {size: struct.Struct(f"<Q{size - 14}xB").unpack_from for size in _HEADER_SIZES.values()}
 _DEEPEST = 32
 
 
@@ -63,16 +64,11 @@ class _Lmdb(Datums):
     def _locate(self, index: int) -> Pending:
         offset, size = self._index["offsets"].item(index), self._sizes.item(index)
         header = self.header_size if offset % self.page_size == self.header_size else 0
-        return Pending(
-            Span(self._files[0], offset - header, size + header), partial(self._finish, index, offset, header)
-        )
+        return pending(self._files[0], offset - header, size + header, partial(self._finish, index, offset, header))
 
     def _finish(self, index: int, offset: int, header: int, content: memoryview) -> Sample:
         # A big value's page header is checked now: the scan would pay a seek for each.
-        if header and (int.from_bytes(content[:8], "little"), content[header - 6]) != (
-            offset // self.page_size,
-            _OVERFLOW,
-        ):
+        if header and _OWN_PAGE[header](content) != (offset // self.page_size, _OVERFLOW):
             raise damaged(self._files[0], offset - header, f"key {self._key(index)}: its page has been overwritten")
         return self._sample(index, content[header:], self._files[0], offset)
 

@@ -15,8 +15,8 @@ from stoker.sources import recordio_format as rio
 from stoker.sources.container import Container, Keys, exists, key_in, saved_classes, spread
 from stoker.sources.text import at_line
 from stoker.storage.indexes import Index, indexed
-from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending
+from stoker.storage.location import Location
+from stoker.storage.pending import Pending, pending
 
 _SAMPLED, _FEW_BYTES = 100, 256
 _RANGE_RECORD = rio.PART.size + rio.HEADER.size + 8  # InsightFace's: two labels, and no image
@@ -93,8 +93,8 @@ class Records(Container):
         return indexed("recordio labels", self._files, scan)
 
     def _locate(self, index: int) -> Pending:
-        span = Span(self._file, self.offsets.item(index), self._sizes.item(index))
-        return Pending(span, partial(self._finish, index, span.offset))
+        offset = self.offsets.item(index)
+        return pending(self._file, offset, self._sizes.item(index), partial(self._finish, index, offset))
 
     def _finish(self, index: int, offset: int, content: memoryview) -> Sample:
         payload, used = rio.payload_in(content, self._file, offset)

@@ -4,6 +4,7 @@
 """
 
 import re
+import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -67,8 +68,10 @@ def members(stream: BinaryIO, file: Location) -> Iterator[tuple[bytes, int, int]
 
 
 def _is_header(header: bytes) -> bool:
+    # The sum of all bytes, with blanks for its own. Adler's checksum starts with the sum of up to 256.
+    total = sum(zlib.adler32(part, 0) & 0xFFFF for part in (header[:148], header[156:400], header[400:])) + 8 * ord(" ")
     try:
-        return _number(header[148:156]) == sum(header.replace(b"\0", b"")) - sum(header[148:156]) + 8 * ord(" ")
+        return _number(header[148:156]) == total
     except ValueError:
         return False
 

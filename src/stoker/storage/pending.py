@@ -5,12 +5,17 @@ from typing import Any, NamedTuple
 
 from stoker.core.errors import StorageError
 from stoker.core.sample import Sample
-from stoker.storage.location import Span
+from stoker.storage.location import Location, Span
 
 
 class Pending(NamedTuple):
     span: Span
     finish: Callable[[memoryview], Sample]
+
+
+def pending(file: Location, offset: int, size: int, finish: Callable[[memoryview], Sample]) -> Pending:
+    """The same as `Pending(Span(...), finish)`, without the two Python calls that their constructors cost."""
+    return tuple.__new__(Pending, (tuple.__new__(Span, (file, offset, size)), finish))
 
 
 class Fetched(NamedTuple):

@@ -32,6 +32,8 @@ class InputLayer(Layer):
         if not param.get("source", "") or not param.get("batch_size", int(spec.type != "Data")):
             raise param.error(f"{name} needs a source and a batch_size")
         source, size = _database(param, transform) if spec.type == "Data" else _listed_images(param, transform)
+        if options["threads"] is None and spec.type == "Data" and isinstance(source[0]["image"], np.ndarray):
+            options = options | {"threads": 1}  # raw records are bound by memory, which a second thread only shares
         self.type, self.phase, self._name = spec.type, phase, spec.name
         self.loader = Loader(
             source,

@@ -52,4 +52,4 @@ class Transform:
             mean = flat_mean(self._values or (0.0,), (channels, height, width))
         else:
             raise ValueError(f"there are {len(self._values)} mean values, and the image has {channels} channels")
-        canvas.centre(Centring(mean, (self._scale,) * channels, (0.0,) * channels))
+        canvas.centre(tuple.__new__(Centring, (mean, (self._scale,) * channels, (0.0,) * channels)))
