@@ -95,6 +95,8 @@ def test_csv_as_people_save_it(tmp_path, name, encoding):
     [
         ("1,2,3\n4,,6\n", "line 2: column 2: it is empty"),
         (",2,3\n4,5,6\n", "line 1"),
+        ("1,2,3\n#N/A,5,6\n", "line 2: column 1: '#N/A'"),
+        ("?,?,?\n4,5,6\n", "line 1: column 1"),
         ("1,2,3\n4,5\n", "line 2: it has 2 values"),
         ("1,x,y\n4,5,6\n", "line 1: column 2"),
         ("1,2,3\n4,5,six\n", "line 2: column 3: 'six' is not a number"),

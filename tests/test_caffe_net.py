@@ -10,6 +10,8 @@ from containers import write_lmdb
 import stoker
 from stoker.compat import caffe
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the change")
+
 NET = """
 name: "full"  # a comment
 layer { name: "train" type: "Data" top: "data" top: "label" include { phase: TRAIN }
@@ -46,6 +48,7 @@ class Times(caffe.Layer):
 @pytest.fixture
 def net(tmp_path, pairs, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     write_lmdb(tmp_path / "db", [(content, i) for i, (content, _) in enumerate(pairs)])
     (tmp_path / "my_layers.py").write_text(LAYERS)
 
@@ -60,7 +63,8 @@ def net(tmp_path, pairs, monkeypatch):
 
 
 def test_the_input_side_of_each_phase_runs(net):
-    train, test = net(), net(phase=caffe.TEST)
+    with pytest.warns(UserWarning, match="line 10: 'data' lacks the change that this BatchNorm"):
+        train, test = net(), net(phase=caffe.TEST)
     assert {name: blob.shape for name, blob in train.blobs.items()} == {
         "data": (5, 3, 16, 16),
         "label": (5,),

@@ -127,10 +127,13 @@ def test_a_bad_file_stops_it_or_is_listed(photos, tmp_path):
 def test_nothing_is_overwritten_unasked_and_never_the_source(photos, tmp_path):
     data = shutil.copytree(photos, tmp_path / "data")
     convert(data, tmp_path, "x.rec"), (tmp_path / "home").mkdir(), (tmp_path / "home/thesis.tex").touch()
+    shards = convert(data, tmp_path, "s --shard-size 9")
     before = snapshot(tmp_path)
     assert "--overwrite" in convert(data, tmp_path, "x.rec", status=1)
     assert "thesis.tex" in convert(data, tmp_path, "home --to lmdb", "--overwrite", status=1)
-    assert "is being converted" in convert(data, tmp_path, "data --to folder", "--overwrite", status=1)
+    assert "no folder dataset" in convert(tmp_path / "x.rec", tmp_path, "data --to folder", "--overwrite", status=1)
+    assert "is being converted" in convert(tmp_path / "x.rec", tmp_path, "x.rec", "--overwrite", status=1)
+    assert "is being converted" in convert(shards / "*.tar", tmp_path, "s --shard-size 9", "--overwrite", status=1)
     assert snapshot(tmp_path) == before
     replaced = stoker.open(convert(data / "a", tmp_path, "x.rec", "--overwrite"))
     assert (len(replaced), replaced.classes) == (8, None)

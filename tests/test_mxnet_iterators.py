@@ -40,7 +40,9 @@ def test_the_last_batch_of_arrays(handle, expected):
 
 
 def test_arrays_keep_their_names_and_stay_together():
-    iterator = mx.io.NDArrayIter({"b": np.arange(9), "a": mx.nd.array(range(9), "int32")}, [np.arange(9)] * 2, 9, True)
+    iterator = mx.io.NDArrayIter(
+        {"b": np.arange(9), "a": mx.nd.array(range(9), mx.cpu(), "int32")}, [np.arange(9)] * 2, 9, True
+    )
     assert [(d.name, d.dtype) for d in iterator.provide_data] == [("a", np.int32), ("b", np.float32)]
     assert [desc.name for desc in iterator.provide_label] == ["_0_softmax_label", "_1_softmax_label"]
     batch = iterator.next()

@@ -49,7 +49,7 @@ def test_a_samples_files_may_lie_apart_and_archives_may_be_joined(tmp_path):
     members = [("a.jpg", bytes(200_000)), ("a.txt", b"near"), ("b.JPG", SMALL), ("README", b"")]
     second = write_members(tmp_path / "2", members, format=tarfile.GNU_FORMAT)
     (tmp_path / "both").write_bytes(first.read_bytes() + second.read_bytes())
-    with pytest.warns(UserWarning, match="1 names have no image.*README"):
+    with pytest.warns(UserWarning, match="1 names have no image.*README"), pytest.warns(UserWarning, match="joined"):
         assert stoker.open(tmp_path / "both")[1] == {"image": SMALL, "label": 2, "txt": "far"}
 
 
@@ -82,6 +82,19 @@ def test_an_archive_cut_between_members_or_zipped_is_refused(tmp_path):
     subprocess.run(["gzip", path], check=True)
     with pytest.raises(stoker.FormatError, match="Unpack it first"):
         stoker.open(tmp_path / "x.tar.gz")
+
+
+def test_an_unfinished_download_or_a_lost_shard_is_noticed(tmp_path, pairs):
+    content = write_tar(tmp_path / "x.tar", pairs).read_bytes()
+    for cut in range(65536, len(content) - 100_000, 65536):
+        (tmp_path / "x.tar").write_bytes(content[:cut].ljust(len(content), b"\0"))
+        with pytest.raises(stoker.FormatError, match="more zeros than end an archive"):
+            stoker.open(tmp_path / "x.tar")
+    (tmp_path / "x.tar").unlink()
+    for number in (0, 2):
+        write_parquet(tmp_path / f"train-0000{number}-of-00003.parquet", pairs[:2])
+    with pytest.raises(stoker.FormatError, match="2 of 3 shards"):
+        stoker.open(tmp_path)
 
 
 def test_parquet_as_the_hub_stores_it(tmp_path, pairs):

@@ -13,6 +13,8 @@ from stoker.cli.printing import progress_bar, show_errors
 from stoker.convert.conversion import Conversion
 from stoker.convert.destination import Destination
 from stoker.core.errors import ConfigError, printable
+from stoker.storage.patterns import Finder
+from stoker.storage.remote import is_url
 
 
 def convert(
@@ -50,6 +52,8 @@ def convert(
         raise ConfigError(f"--resize takes a number or HEIGHTxWIDTH, not {resize!r}.")
     target = Destination.checked(destination, to, shard_size, overwrite)
     source = opening.open(data)
+    for place in [] if is_url(data) else Finder().all(data):
+        target.check_apart(place.path)
     size = None if resize is None else tuple(map(int, resize.split("x")))
     conversion = Conversion(source, size, encode, quality, seed if shuffle else None, skip_bad, threads)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the draft is removed

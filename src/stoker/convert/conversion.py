@@ -16,6 +16,7 @@ from stoker.convert.writers import WRITERS, Record
 from stoker.core.errors import ConfigError, SampleError, printable, sample_error, warn
 from stoker.core.sample import Sample, Source, Stored, locator
 from stoker.core.survey import classes_of, key_of_sample
+from stoker.core.targets import GEOMETRIC
 from stoker.loader import sweep
 from stoker.media import pillow
 from stoker.media.canvas import Canvas
@@ -76,6 +77,8 @@ class Conversion:
 
     def _record(self, canvas: Canvas, takes_arrays: bool) -> Record:
         fields = dict(canvas.fields)
+        if not GEOMETRIC.isdisjoint(fields):
+            raise ConfigError("The samples have boxes or masks, which none of these formats holds.")
         index, stored = fields.pop(_ORIGIN)
         key, label = key_of_sample(self.source, index), fields.pop("label", None)
         if stored is None:

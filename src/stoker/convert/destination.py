@@ -14,7 +14,7 @@ from typing import Any
 from stoker.convert.writers import LABELS_FILE
 from stoker.core.errors import ConfigError, printable
 from stoker.sources.container import CLASSES_FILE
-from stoker.sources.names import UNFINISHED, has_image_suffix
+from stoker.sources.names import UNFINISHED
 
 _BY_NAME = {"lmdb": "lmdb", "leveldb": "leveldb", ".rec": "recordio", ".tar": "tar"}
 
@@ -22,8 +22,8 @@ _BY_NAME = {"lmdb": "lmdb", "leveldb": "leveldb", ".rec": "recordio", ".tar": "t
 _OWN_FILES = {
     "lmdb": r"(data|lock)\.mdb",
     "leveldb": r"CURRENT|LOCK|LOG(\.old)?|MANIFEST-\d+|\d+\.(log|ldb|sst)",
-    "tar": r".*\.tar",
-    "folder": re.escape(LABELS_FILE),
+    "tar": r"shard-\d+\.tar",
+    "folder": re.escape(LABELS_FILE) + r"|\d{8,}_.*",
 }
 
 
@@ -52,7 +52,7 @@ class Destination:
         return destination
 
     def check_apart(self, file: str | None) -> None:
-        if file and self.overwrites and self.path in Path(os.path.realpath(file)).parents:
+        if file and self.overwrites and self.path in (real := Path(os.path.realpath(file)), *real.parents):
             raise ConfigError(printable(f"Overwriting {self.path} would delete {file}, which is being converted."))
 
     @contextlib.contextmanager
@@ -96,7 +96,7 @@ class Destination:
         for inside, _, names in os.walk(folder):
             for name in names:
                 own = name == CLASSES_FILE or re.fullmatch(_OWN_FILES[self.format], name)
-                if not own and not (self.format == "folder" and has_image_suffix(name)):
+                if not own or (self.format == "folder" and not (folder / LABELS_FILE).exists()):
                     yield os.path.join(inside, name)
 
     def _swap(self, new: Path, old: Path) -> None:

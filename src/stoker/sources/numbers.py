@@ -21,6 +21,9 @@ from stoker.sources.text import LineError, at_line, guess_encoding, numbered_lin
 from stoker.storage.location import Location
 
 _LONGEST_PREAMBLE = 20
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]?\s*([,;\t|]|$))")  # but not a spreadsheet's error, such as #N/A
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf)", re.IGNORECASE)
+_MISSING = re.compile(r"[?.-]|NA|N/A|null|NULL|None|#[A-Z/0]+[!?]?")
 _CHUNK_CHARACTERS = 1 << 20
 
 Line = tuple[int, str]
@@ -137,8 +140,8 @@ class _Reader:
 
     def _value(self, number: int, column: int, cell: str) -> float:
         plain = cell.replace(",", ".").replace("\u2212", "-")
-        if not is_number(plain) and plain.lower().lstrip("+-") not in ("nan", "inf"):
-            problem = f"{cell!r:.60} is not a number" if cell else "it is empty"
+        if not is_number(plain) and not _NOT_FINITE.fullmatch(plain):
+            problem = f"{cell!r:.60} is not a number, and every cell must be one" if cell else "it is empty"
             raise at_line(self._file, number, f"column {column}: {problem}.")
         if "," in cell or (self._delimiter == ";" and "." in cell):
             mark = "," if "," in cell else "."
@@ -152,7 +155,7 @@ class _Reader:
 def _lines(file: Location, encoding: str) -> Iterator[Line]:
     """Without comments, and without the empty rows that spreadsheets write."""
     lines = numbered_lines(file, encoding)
-    return (line for line in lines if not line[1].lstrip().startswith("#") and line[1].strip(' \t,;|"'))
+    return (line for line in lines if not _COMMENT.match(line[1]) and line[1].strip(' \t,;|"'))
 
 
 def _chunks(lines: Iterator[Line]) -> Iterator[list[Line]]:
@@ -183,7 +186,12 @@ def _split(line: str, delimiter: str | None) -> list[str]:
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
-    return 2 * sum(is_number(cell.replace(",", ".")) for cell in cells) > len([cell for cell in cells if cell])
+    return 2 * sum(map(_is_value, cells)) > len([cell for cell in cells if cell])
+
+
+def _is_value(cell: str) -> bool:
+    """A number, or what stands where one is missing."""
+    return is_number(cell.replace(",", ".")) or bool(_NOT_FINITE.fullmatch(cell) or _MISSING.fullmatch(cell))
 
 
 def _is_title(words: list[str]) -> bool:
@@ -196,7 +204,7 @@ def _header(file: Location, above: list[Line], delimiter: str | None, row: list[
     for number, text in above:
         names = _split(text, delimiter)
         counts = names[1:] == list(map(str, range(len(names) - 1))) and len(names) > 1
-        if len(names) >= len(row) and not wanted and not counts and any(is_number(name) for name in names):
+        if len(names) >= len(row) and not wanted and not counts and any(map(_is_value, names)):
             column, cell = next((i, cell) for i, cell in enumerate([*names, ""], 1) if not is_number(cell))
             raise at_line(
                 file, number, f"column {column}: {cell!r:.60} is not a number. If it is a header, give header=True."

@@ -56,7 +56,13 @@ def open_parquet(
         raise FormatError(printable(f"{places[0]} has no column of image files; it has {schema.names}."))
     named = [name for name, feature in _features(schema).items() if _class_names(feature)]
     label = _chosen(
-        places[0], "label", label, schema.names, named or [schema.names[i] for i in headed_as_label(schema.names)]
+        places[0],
+        "label",
+        label,
+        schema.names,
+        named
+        or [schema.names[i] for i in headed_as_label(schema.names)]
+        or [name for name in schema.names if name.endswith("_label")],
     )
     others = [name for name in schema.names if name not in (image, label, "image", "label")]
     for name in columns or ():

@@ -102,7 +102,9 @@ def exact_floats(label: Any) -> NDArray[np.float32]:
     if np.abs(floats).max(initial=0) >= 1 << 24:
         for exact, near in zip(given.ravel().tolist(), floats.ravel().tolist(), strict=True):
             if exact != near and (isinstance(exact, int) or abs(exact) < 2**53):
-                raise ConfigError(f"The label {exact} would become {near:.0f}: a float32 is exact only up to 16777216.")
+                raise ConfigError(
+                    f"The number {exact} would become {near:.0f}: a float32 is exact only up to 16777216."
+                )
     return floats
 
 

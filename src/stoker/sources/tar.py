@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -51,6 +52,8 @@ def open_tar(
 
     shards = together(index_of, places) if places[0].is_remote else list(map(index_of, places))
     classes = saved_classes(places[0].parent if _is_converted(places[0]) else places[0], classes)
+    if label != "cls" and not any(len(shard["labels"]) for shard in shards):
+        raise FormatError(printable(f"{places[0]} has no .{label} files to take labels from."))
     return _Shards(places, shards, classes, color, orient)
 
 
@@ -148,7 +151,11 @@ def _scan(file: Location, image: str | None, label: str) -> Index:
     with file.open() as stream:
         for raw_name, offset, size in members(stream, file):
             folder, _, name = os.fsdecode(raw_name).removeprefix("./").rpartition("/")
-            if is_hidden(name) or name.startswith("__") or (folder and any(map(is_hidden, folder.split("/")))):
+            if (
+                is_hidden(name)
+                or re.fullmatch(r"__\w+__.*", name)
+                or (folder and any(map(is_hidden, folder.split("/"))))
+            ):
                 continue
             stem, _, suffix = name.rpartition(".") if image == _EACH else name.partition(".")
             key, suffix = f"{folder}/{stem}" if folder else stem, suffix.lower()

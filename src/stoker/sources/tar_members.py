@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from stoker.core.errors import damaged
+from stoker.core.errors import damaged, warn
 from stoker.storage.location import Location
 
 BLOCK = 512
 
+_MOST_ZEROS = 22 * BLOCK  # two blocks end an archive, and tar then fills a record of twenty
 _LONGEST_EXTENSION = 1 << 20
 _PAX_RECORD = re.compile(rb"([0-9]{1,9}) ([^=]*)=")
 
@@ -23,20 +24,26 @@ def is_tar(place: Location) -> bool:
 
 def members(stream: BinaryIO, file: Location) -> Iterator[tuple[bytes, int, int]]:
     """Each file's name, and the offset and size of its bytes."""
-    offset, extended, ended = 0, dict[bytes, bytes](), False
+    offset, extended, zeros = 0, dict[bytes, bytes](), 0
     places: dict[bytes, tuple[int, int]] = {}
     while offset < file.size:
         stream.seek(offset)
         header, start = stream.read(BLOCK), offset + BLOCK
-        if len(header) < BLOCK and not ended:
+        if len(header) < BLOCK and not zeros:
             break
         # Archives may be joined end to end, so blocks of zeros do not end the walk.
         if header.count(0) == len(header):
-            offset, ended = start, True
+            offset, zeros = start, zeros + BLOCK
+            if zeros > _MOST_ZEROS:
+                raise damaged(
+                    file, offset - zeros, "there are more zeros than end an archive. Is the download unfinished?"
+                )
             continue
+        if zeros:
+            warn(f"{file}, offset {offset - zeros}: more follows an archive's end. Two were joined, or a part is lost.")
         if not _is_header(header):
             raise damaged(file, offset, "a header's checksum is wrong")
-        kind, ended = header[156:157], False
+        kind, zeros = header[156:157], 0
         try:
             size = int(extended[b"size"]) if b"size" in extended and kind not in b"xLKg" else _number(header[124:136])
         except ValueError:
@@ -63,7 +70,7 @@ def members(stream: BinaryIO, file: Location) -> Iterator[tuple[bytes, int, int]
                 raise damaged(file, offset, f"{name!r:.200} is a link, or no plain file. Make the archive with tar -h")
             extended = {}
         offset = start + -(-size // BLOCK) * BLOCK
-    if not ended:
+    if not zeros:
         raise damaged(file, min(offset, file.size), "the file is cut short: the zeros that end an archive are missing")
 
 

@@ -53,7 +53,7 @@ class InputLayer(Layer):
         if len(top) == 2 and "label" not in spec:
             raise ConfigError(f"The layer {self._name!r} has a top for labels, and its source has none.")
         for blob, name in zip(top, ("image", "label"), strict=False):
-            blob.reshape(*spec[name].shape)
+            blob.reshape(*(side or 0 for side in spec[name].shape))
 
     def forward(self, bottom: list[Blob], top: list[Blob]) -> None:
         try:

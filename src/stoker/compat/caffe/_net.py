@@ -57,7 +57,14 @@ class Net:
         self.layers: list[Any] = []
         self._specs: list[LayerSpec] = []
         self._build(
-            net, State(phase, level or 0, [*net.child("state").all("stage", str), *(stages or ())]), threads, shard
+            net,
+            State(
+                phase,
+                net.child("state").get("level", 0) if level is None else level,
+                [*net.child("state").all("stage", str), *(stages or ())],
+            ),
+            threads,
+            shard,
         )
         if not self.blobs:
             raise net.error(f"the net has no input layer in the phase {('TRAIN', 'TEST')[phase]}")
@@ -120,6 +127,9 @@ class Net:
             elif spec.type == "Python" and known.issuperset(spec.bottoms):
                 self._add(spec, load_layer(spec, phase))
             elif spec.bottoms or spec.type in _CONSTANTS:
+                for name in known.intersection(spec.tops):
+                    place = f"{net.file}, line {spec.message.line}"
+                    warn(f"{place}: {name!r} lacks the change that this {spec.type} layer makes.")
                 known -= set(spec.tops)
                 continue
             else:

@@ -51,18 +51,16 @@ def _takes_nothing(kind: type) -> bool:
 
 @contextlib.contextmanager
 def _as_caffe(folders: list[str]) -> Iterator[None]:
-    """Where no real Caffe is installed the stand-in stays, for imports inside the layer's methods."""
+    """For imports inside the layer's methods the folders stay on the path, and so does the stand-in if it can."""
     ours = stand_in()
     before = {name: sys.modules.get(name) for name in ours}
     found = None if before["caffe"] else importlib.util.find_spec("caffe")
-    added = [folder for folder in folders if folder not in sys.path]
     sys.modules.update(ours)
-    sys.path += added
+    sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.path[:] = [folder for folder in sys.path if folder not in added]
         if before["caffe"] or (found and found.origin):
             for name, module in before.items():
                 sys.modules.pop(name, None) if module is None else sys.modules.update({name: module})

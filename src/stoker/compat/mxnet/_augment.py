@@ -10,16 +10,10 @@ from stoker.compat.mxnet._arguments import Arguments
 from stoker.core.arguments import one_of
 from stoker.core.draws import Draws, normal
 from stoker.media.canvas import Canvas, Centring, flat_mean
+from stoker.ops._color import LIGHTING
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _AUTOMATIC, _RANDOM = 9, 10
-
-# ImageNet's principal components of colour, each times its eigenvalue (Krizhevsky et al., 2012).
-_LIGHTING = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]) * (
-    55.46,
-    4.794,
-    1.148,
-)
 
 
 class Resizer:
@@ -69,7 +63,7 @@ class Geometry:
         self._angles = listed or ([fixed] if fixed > 0 else range(-turn, turn + 1))
         if self._by_area and (self._anywhere or self._scales != (1, 1) or self._sides != (-1, -1)):
             raise arguments.error("random_resized_crop does not go with rand_crop, a random scale or a crop size")
-        if not self._by_area:
+        if not self._by_area and self._areas != (1, 1):
             arguments.ignored(["min_random_area", "max_random_area"], "without random_resized_crop")
         if self._sides != (-1, -1) and not 0 < self._sides[0] <= self._sides[1]:
             raise arguments.error("min_crop_size and max_crop_size go together, and the first is not the larger")
@@ -157,7 +151,7 @@ class Colors:
                 "hls", *(int((2 * share - 1) * reach) for share, reach in zip(shares, self._hls, strict=True))
             )
         if self._noise:
-            canvas.adjust("offset", *(_LIGHTING @ [self._noise * normal(draws) for _ in range(3)]).tolist())
+            canvas.adjust("offset", *(255 * LIGHTING @ [self._noise * normal(draws) for _ in range(3)]).tolist())
 
 
 class Values:
