@@ -1,5 +1,7 @@
 """The examples and the manual's code, run as they stand."""
 
+import json
+import math
 import re
 import signal
 import subprocess
@@ -37,6 +39,12 @@ def test_a_killed_training_ends_with_the_same_weights(tmp_path):
     assert last == weights
 
 
+def test_a_detector_takes_training_steps():
+    *steps, found = output_of(example("train_detector.py")).splitlines()
+    assert [math.isfinite(float(line.split()[1])) for line in steps] == [True] * 4
+    assert found.startswith("found")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, photos, pairs, tmp_path):
     """Its blocks run in order, as one script, in a folder that holds the datasets that the manual names."""
@@ -47,6 +55,12 @@ def test_a_pages_code_runs(page, photos, pairs, tmp_path):
     if page.name in ("formats.md", "caffe-and-mxnet.md"):
         write_lmdb(tmp_path / "train_lmdb", pairs), write_recordio(tmp_path / "train.rec", pairs)
         write_tar(tmp_path / "train-000.tar", pairs), write_tar(tmp_path / "train-001.tar", pairs)
+    if page.name.startswith("detect"):
+        (tmp_path / "images").symlink_to(photos)
+        image = {"id": 1, "file_name": "a/00.jpg", "width": 200, "height": 260}
+        shape = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9], "segmentation": [[0, 0, 9, 0, 9, 9]]}
+        coco = {"images": [image], "annotations": [shape], "categories": [{"id": 1, "name": "x"}]}
+        (tmp_path / "instances.json").write_text(json.dumps(coco))
     for prototxt in re.findall(r"```prototxt\n(.*?)```", page.read_text(), re.DOTALL):
         (tmp_path / "train_val.prototxt").write_text(prototxt)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -12,6 +12,8 @@ from stoker import ops
 ORDERS = {
     "shuffle": lambda: stoker.Loader(Numbers(10), shuffle=True, seed=1),
     "a large shuffle": lambda: [stoker.Loader(Numbers(10**9), batch_size=3, shuffle=True, seed=1).peek()],
+    "blocks": lambda: stoker.Loader(Numbers(10), shuffle=stoker.BlockShuffle(2, 2), seed=1),
+    "repeats": lambda: stoker.Loader([{"label": i // 5} for i in range(6)], shuffle=stoker.RepeatFactor(0.9), seed=1),
     "weighted": lambda: stoker.Loader(Numbers(10), shuffle=stoker.Weighted(range(10)), seed=1),
 }
 
@@ -31,14 +33,27 @@ OPS = [
     ops.RandomApply([ops.Grayscale(3)]),
     ops.RandomChoice([ops.Grayscale(3), ops.RandomVerticalFlip(1)]),
     ops.Views([ops.RandomCrop(9), ops.RandomCrop(9)]),
+    ops.RandomShortestSize([8, 12]),
+    ops.ScaleJitter(16),
+    ops.FixedSizeCrop(22),
+    ops.RandomRelativeCrop(0.5, 1),
+    ops.RandomAbsoluteCrop(8, 16),
+    ops.RandomExtent((0.8, 1.2), (0.2, 0.2)),
+    ops.RandomBrightness(0.5, 1.5),
+    ops.RandomContrast(0.5, 1.5),
+    ops.RandomSaturation(0.5, 1.5),
+    ops.RandomLighting(),
     ops.MixUp(num_classes=16),
     ops.CutMix(num_classes=16),
 ]
 
 
+UNEQUAL = OPS[15:21]  # those that give images of several sizes
+
+
 def checksum_of(op):
     source = [((np.arange(24 * 20 * 3) * (7 + 2 * i) % 251).astype(np.uint8).reshape(20, 24, 3), i) for i in range(16)]
-    loader = stoker.Loader(source, [op], batch_size=8, seed=1)
+    loader = stoker.Loader(source, [op, ops.PadBatch()] if op in UNEQUAL else [op], batch_size=8, seed=1)
     return zlib.crc32(b"".join(np.asarray(batch["image"]).tobytes() for _ in range(2) for batch in loader))
 
 
@@ -83,6 +98,18 @@ PINNED = {
     "Views": 1956813961,
     "MixUp": 2431997248,
     "CutMix": 2859830589,
+    "blocks": [8, 9, 4, 5, 6, 7, 3, 2, 0, 1],
+    "repeats": [2, 3, 5, 4, 0, 1, 5],
+    "RandomShortestSize": 2651038439,
+    "ScaleJitter": 3066390165,
+    "FixedSizeCrop": 4192668168,
+    "RandomRelativeCrop": 2080930763,
+    "RandomAbsoluteCrop": 460803677,
+    "RandomExtent": 805219375,
+    "RandomBrightness": 1498086547,
+    "RandomContrast": 1996182619,
+    "RandomSaturation": 2855386959,
+    "RandomLighting": 2844548785,
     "subset": [72, 19, 36, 71],
     "replaced": [3, 1, 9, 3, 1, 5, 9, 7, 5, 9],
 }

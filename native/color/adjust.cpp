@@ -1,6 +1,7 @@
 #include "color/adjust.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "color/hue.h"
 
@@ -145,6 +146,16 @@ Table equalising(const Planes& in, int channel) {
   return table;
 }
 
+double overall_mean(const Planes& in) {
+  uint64_t sum = 0;
+  vectorised([&] {
+    for (int c = 0; c < in.channels; ++c) {
+      for (int y = 0; y < in.height; ++y) sum = std::accumulate(in.row(c, y), in.row(c, y) + in.width, sum);
+    }
+  });
+  return static_cast<double>(sum) / in.channels / in.width / in.height;
+}
+
 }  // namespace
 
 Planes adjust(const Planes& in, const Adjustment& adjustment, Buffer& memory, Buffer& scratch) {
@@ -176,6 +187,13 @@ Planes adjust(const Planes& in, const Adjustment& adjustment, Buffer& memory, Bu
         map_planes(in, out, [](uint8_t value) { return value; });
       }
       break;
+    case Tone::flat_contrast: {
+      const auto base = static_cast<float>((1 - static_cast<double>(factor)) * overall_mean(in));
+      map_planes(in, out, [=](uint8_t value) {
+        return clamp_u8(static_cast<int>(base + factor * static_cast<float>(value)));
+      });
+      break;
+    }
     case Tone::hls:
       if (in.channels == 3) {
         shift_hls(in, steps, out);

@@ -16,8 +16,9 @@ enum class Tone {
   solarize,
   autocontrast,
   equalize,
-  hls,    // adds to OpenCV's 8-bit hue, lightness and saturation
-  offset  // adds to each channel, and truncates
+  flat_contrast,  // about the mean of all channels, as Detectron2's
+  hls,            // adds to OpenCV's 8-bit hue, lightness and saturation
+  offset          // adds to each channel, and truncates
 };
 
 struct Adjustment {

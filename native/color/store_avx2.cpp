@@ -74,7 +74,7 @@ STOKER_AVX2 void centre_rows(const CentredRows& rows) {
   const float* mean = rows.mean;
   float* out = rows.out;
   // The last eight values of a row and the first eight of the next, for the vector that spans both.
-  alignas(32) float seam[16];
+  alignas(32) float seam[16] = {};
   // Streaming and plain stores must not share a cache line, so the odd values at both ends stream too.
   const auto stream_one = [&](float* to, size_t at) {
     _mm_stream_si32(reinterpret_cast<int*>(to), load<int>(seam + at));

@@ -223,7 +223,7 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
           {resample::Blur{between(draws, 0, program.width - 1), between(draws, 0, program.height - 1),
                           0.1 + 4 * draws.uniform()}});
     } else {
-      program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(12)),
+      program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(13)),
                                                  real(draws.below(4) ? 2 : 1e12), real(99), real(300)}});
     }
   }

@@ -6,7 +6,7 @@ from stoker.core.errors import ConfigError, FormatError, SampleError, StokerErro
 from stoker.core.sample import Source
 from stoker.loader.loader import Loader
 from stoker.media.decode import decode
-from stoker.order.samplers import BlockShuffle, Sampler, Weighted
+from stoker.order.samplers import BlockShuffle, RepeatFactor, Sampler, Weighted
 from stoker.sources.derived import concat, split, subset
 from stoker.sources.formats import open  # noqa: A004
 
@@ -18,6 +18,7 @@ __all__ = [
     "ConfigError",
     "FormatError",
     "Loader",
+    "RepeatFactor",
     "SampleError",
     "Sampler",
     "Source",

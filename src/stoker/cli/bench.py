@@ -12,7 +12,7 @@ def bench(
     /,
     *,
     recipe: RecipeName = "train",
-    size: Count = 224,
+    size: Count | None = None,
     batch_size: Count = 64,
     threads: Threads = None,
     samples: Count = 10_000,
@@ -25,18 +25,27 @@ def bench(
     The first epoch starts from an empty seek cache of its own, and includes the writes to it.
 
     Args:
-        size: The side of the crop.
+        size: The side of the crop, 224 by default; with boxes the short side, 800 by default.
         batch_size: Images in a batch.
         samples: Use at most this many, chosen at random.
         epochs: How many to time after the first. By default, enough for 4,000 images.
     """
-    source = at_most(opening.open(data), samples)
+    whole = opening.open(data)
+    source = at_most(whole, samples)
     later = epochs or min(-(-_ENOUGH_IMAGES // len(source)), 50)
     with progress_bar("Loading", (1 + later) * len(source)) as advance:
         options = {"batch_size": batch_size, "threads": threads, "on_error": "replace"}
-        spans = time_epochs(source, recipe_named(recipe, size), later, advance, **options)
+        spans = time_epochs(source, recipe_named(recipe, size, whole), later, advance, **options)
     if as_json:
-        show_json({"recipe": recipe, "samples": len(source), "size": size, "batch_size": batch_size, **spans})
+        show_json(
+            {
+                "recipe": recipe,
+                "samples": len(source),
+                "size": size or (800 if hasattr(whole, "category_ids") else 224),
+                "batch_size": batch_size,
+                **spans,
+            }
+        )
         return
     show_rows(
         [

@@ -7,6 +7,7 @@ import numpy as np
 
 from stoker.cli.options import PLAIN, Data, Json, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors, show_json, show_rows, some_of
+from stoker.core.errors import printable
 from stoker.core.survey import class_counts
 from stoker.loader import sweep
 
@@ -14,19 +15,24 @@ _MOST_CLASSES_SHOWN = 30
 
 
 def check(data: Data, /, *, threads: Threads = None, as_json: Json = False, opening: Opening = PLAIN) -> int:
-    """Read and decode everything. Lists each bad file with its cause, and exits with 1 if there is any."""
+    """Read and decode everything. Lists each bad file or annotation, and exits with 1 if there is any."""
     source = opening.open(data)
+    problems = list(source._problems()) if hasattr(source, "_problems") else []
+    if hasattr(source, "_has_every_mask") and source._has_every_mask():
+        source._masks = True
     with progress_bar("Checking", len(source)) as advance:
         findings = sweep.check(source, threads, advance)
     errors, classes = findings.errors, class_counts(source)
     sides = {name: _spread(findings.sizes, axis) for axis, name in enumerate(("width", "height")) if findings.sizes}
     if as_json:
         bad = [{"index": error.index, "path": error.path, "cause": error.reason} for error in errors]
-        facts = {"samples": len(source), "bad": bad, "classes": classes, **sides}
+        facts = {"samples": len(source), "bad": bad, "annotations": problems, "classes": classes, **sides}
         show_json({**facts, "decoded_by_pillow": findings.tally.by_pillow})
-        return int(bool(errors))
+        return int(bool(errors or problems))
 
     show_errors(errors)
+    for problem in problems:
+        print(printable(f"annotation: {problem}"))
     rows: list[tuple[str, Any]] = [("samples", f"{len(source):,}, of which {len(errors):,} bad")]
     rows += [(name, "{least} to {most}, median {median}".format(**spread)) for name, spread in sides.items()]
     if findings.sizes:
@@ -40,7 +46,7 @@ def check(data: Data, /, *, threads: Threads = None, as_json: Json = False, open
     else:
         rows += [(f"class {name}", f"{count:,}") for name, count in classes.items()]
     show_rows(rows)
-    return int(bool(errors))
+    return int(bool(errors or problems))
 
 
 def _spread(sizes: Counter[tuple[int, int]], axis: int) -> dict[str, int]:

@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 
 import stoker
 from stoker import ops
+from stoker.sources.annotated import source as annotated
 
 Data = Annotated[str, Parameter(help="A dataset: a folder, a file, a URL, or a quoted pattern for its shards.")]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
@@ -16,7 +17,8 @@ Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 RecipeName = Annotated[
     Literal["train", "eval", "full"],
     Parameter(
-        help="train: random resized crop and flip. eval: resize and centre crop. full: train, RandAugment, erasing."
+        help="train: random resized crop and flip. eval: resize and centre crop. full: train, RandAugment, erasing. "
+        "With boxes or label images: Mask R-CNN's resize and flip, the resize alone, and scale jitter."
     ),
 ]
 
@@ -34,6 +36,10 @@ class Opening:
     """The column that holds the label; repeat it for several."""
     image: str | None = None
     """The column that holds the image."""
+    images: str | None = None
+    """The folder of the images that annotations name."""
+    masks: bool = False
+    """Give objects' masks too."""
     encoding: str | None = None
     """That of a list, if it is neither UTF-8 nor UTF-16."""
     color: Literal["rgb", "bgr", "gray"] | None = None
@@ -59,8 +65,15 @@ class Opening:
 PLAIN = Opening()
 
 
-def recipe_named(name: str, size: int) -> list[Any]:
+def recipe_named(name: str, size: int | None, source: Any) -> list[Any]:
     normalize = ops.Normalize(0.45, 0.225)
+    if isinstance(source, annotated.Annotated):
+        size = size or 800
+        sides = [size] if name == "eval" else [round(size * share / 25) for share in range(20, 26)]
+        resize: list[Any] = [ops.RandomShortestSize(sides, round(size * 5 / 3))]
+        resize = [ops.ScaleJitter(size), ops.FixedSizeCrop(size)] if name == "full" else resize
+        return [*resize, *([] if name == "eval" else [ops.RandomHorizontalFlip()]), normalize, ops.PadBatch(32)]
+    size = size or 224
     if name == "eval":
         return [ops.Resize(round(size * 256 / 224)), ops.CenterCrop(size), normalize]
     crop = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]

@@ -10,6 +10,7 @@ import stoker
 from stoker.cli.options import PLAIN, Count, Data, Opening, RecipeName, recipe_named
 from stoker.core.errors import ConfigError, printable
 from stoker.core.sheet import contact_sheet
+from stoker.sources.annotated import source as annotated
 
 
 def preview(
@@ -23,7 +24,7 @@ def preview(
     seed: int = 0,
     opening: Opening = PLAIN,
 ) -> None:
-    """Save a labelled contact sheet of augmented samples.
+    """Save a labelled contact sheet of augmented samples, with their boxes, masks and keypoints.
 
     Args:
         output: The picture to write.
@@ -33,7 +34,10 @@ def preview(
     """
     if output.suffix.lower() not in Image.registered_extensions():
         raise ConfigError(f"{output} must end in an image's suffix, such as .png or .jpg.")
-    source, ops = opening.open(data), recipe_named(recipe, size)
+    source = opening.open(data)
+    if isinstance(source, annotated.Annotated) and source._has_every_mask():
+        source._masks = source._masks or True
+    ops = recipe_named(recipe, size, source)
     with stoker.Loader(source, ops, batch_size=count, shuffle=True, seed=seed, shard=(0, 1), on_error="mask") as loader:
         batch = next(iter(loader))
     contact_sheet(batch, batch.valid, batch._looks, count).save(output)

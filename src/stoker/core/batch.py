@@ -67,7 +67,7 @@ class Batch(Mapping[str, Any]):
 
     def _converted(self, convert: Callable[[Any], Any]) -> "Batch":
         def each(value: Any) -> Any:
-            return [convert(item) for item in value] if isinstance(value, list) else convert(value)
+            return [each(item) for item in value] if isinstance(value, list) else convert(value)
 
         fields = {name: each(value) for name, value in self._fields.items()}
         index, valid = convert(self.index), convert(self.valid)
@@ -90,7 +90,7 @@ class FieldSpec:
     """One field of a loader's batches. `layout` has a letter for each axis, or is None if they have no names."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int | None, ...]  # None for a side that differs between batches
     dtype: np.dtype[Any] | str  # the string "bfloat16", which NumPy lacks
     layout: str | None
 

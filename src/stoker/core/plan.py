@@ -29,6 +29,7 @@ TONES = [
     "solarize",
     "autocontrast",
     "equalize",
+    "flat_contrast",
     "hls",
     "offset",
 ]

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from stoker.core.errors import printable
+from stoker.core.targets import GEOMETRIC, NO_LABEL, corners_of
 
 MOST_TILES = 64
+_COLORS = np.array([ImageColor.getrgb(f"hsv({137 * i % 360}, 85%, 100%)") for i in range(24)], np.uint8)
 _LEAST_SIDE, _MOST_SIDE, _CAPTION, _GAP = 96, 256, 18, 4
 
 
@@ -31,7 +34,10 @@ def contact_sheet(fields: Mapping[str, Any], valid: Any, looks: Sequence[Look], 
     views = fields["image"] if isinstance(fields["image"], list) else [fields["image"]]
     rows = min(len(views[0]), max(most // len(views), 1))
     tiles = [
-        (_picture(_on_host(view[row]), look), _caption(fields.get("label"), valid, row, look.classes))
+        (
+            _annotated(_picture(_on_host(view[row]), look), fields, row, look.classes),
+            _caption(fields.get("label"), valid, row, look.classes),
+        )
         for row in range(rows)
         for view, look in zip(views, looks, strict=True)
     ]
@@ -72,6 +78,41 @@ def _picture(image: NDArray[Any], look: Look) -> Image.Image:
     if pixels.shape[2] < 3:
         return Image.fromarray(pixels[..., 0])
     return Image.fromarray(np.ascontiguousarray(pixels[..., 2::-1] if look.bgr else pixels[..., :3]))
+
+
+def _annotated(picture: Image.Image, fields: Mapping[str, Any], row: int, classes: Sequence[Any] | None) -> Image.Image:
+    """With the row's targets drawn on it, at the size at which it will be shown."""
+    own = {name: fields[name][row] for name in (*GEOMETRIC, "classes") if name in fields}
+    if own.keys() <= {"classes"}:
+        return picture
+    zoom, pixels = _MOST_SIDE / max(picture.size), np.array(picture.convert("RGB"))
+    if "segmentation" in own:
+        labels = _on_host(own["segmentation"])
+        tinted = (labels != NO_LABEL) & (labels != 0)
+        pixels[tinted] = pixels[tinted] // 2 + _COLORS[labels[tinted] % len(_COLORS)] // 2
+    for number, mask in enumerate(own.get("masks", ())):
+        if not isinstance(mask, list):
+            pixels[_on_host(mask)] = pixels[_on_host(mask)] // 2 + _COLORS[number % len(_COLORS)] // 2
+    picture = Image.fromarray(pixels).resize(
+        (max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1))
+    )
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(10)
+    for number, color in zip(range(len(own.get("boxes", ()))), cycle(map(tuple, _COLORS.tolist())), strict=False):
+        box = (_on_host(own["boxes"][number]) * zoom).tolist()
+        outlines = own["masks"][number] if "masks" in own and isinstance(own["masks"][number], list) else []
+        if "rotated_boxes" in own:
+            outlines = [*outlines, corners_of(_on_host(own["rotated_boxes"]))[number]]
+        else:
+            pen.rectangle(box, outline=color)
+        for outline in outlines:
+            pen.polygon((_on_host(outline) * zoom).ravel().tolist(), outline=color)
+        if "classes" in own:
+            name = printable(_caption(own["classes"], None, number, classes)[:30])
+            pen.text((box[0] + 2, box[1]), name, color, font, stroke_width=1, stroke_fill="black")
+    for x, y, seen in _on_host(own.get("keypoints", ())).reshape(-1, 3).tolist():
+        if seen:
+            pen.circle((x * zoom, y * zoom), 2, "white", "black")
+    return picture
 
 
 def _caption(labels: Any, valid: Any, row: int, classes: Sequence[Any] | None) -> str:

@@ -48,16 +48,41 @@ def labels_of(source: Source) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" and array.shape[:1] == (len(source),) else None
 
 
+def sizes_of(source: Source) -> NDArray[np.int64] | None:
+    """Each image's (height, width)."""
+    sizes = getattr(source, "sizes", None)
+    return None if sizes is None or np.shape(sizes) != (len(source), 2) else np.asarray(sizes, np.int64)
+
+
+def object_classes_of(source: Source) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
+    """For each object, its sample and its label. A sample with one label counts as one object."""
+    if hasattr(source, "_object_classes"):
+        return source._object_classes()  # type: ignore[no-any-return]
+    if isinstance(source, list | tuple) and "classes" in as_sample(source[0]):
+        lists = [np.asarray(item["classes"], np.int64) for item in source]
+        return np.repeat(np.arange(len(lists)), list(map(len, lists))), np.concatenate(lists)
+    labels = labels_of(source)
+    is_one_each = labels is not None and labels.ndim == 1 and labels.dtype.kind in "iu"
+    return (np.arange(len(source)), np.asarray(labels)) if is_one_each else None
+
+
+def spans_of(starts: NDArray[Any], chosen: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """All positions in the chosen spans, where span i is starts[i]:starts[i + 1]; and first, whose each is."""
+    counts = np.diff(starts)[chosen]
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(np.arange(len(chosen)), counts), np.repeat(starts[chosen], counts) + within
+
+
 def class_counts(source: Source) -> dict[str, int]:
-    """Samples by class, with the named classes that have none. Empty unless each sample has one integer label."""
+    """Samples or objects by class, with the named classes that have none. Empty if there are no integer labels."""
     try:
-        labels, names = labels_of(source), dict(enumerate(classes_of(source) or ()))
+        found, names = object_classes_of(source), dict(enumerate(classes_of(source) or ()))
     except FormatError:  # a damaged record, which a check of the samples reports
         return {}
-    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
+    if found is None:
         return {}
     counts = dict.fromkeys(names, 0) | dict(
-        zip(*(part.tolist() for part in np.unique(labels, return_counts=True)), strict=True)
+        zip(*(part.tolist() for part in np.unique(found[1], return_counts=True)), strict=True)
     )
     return {str(names.get(label, label)): count for label, count in counts.items()}
 

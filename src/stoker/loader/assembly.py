@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.batch import Trail
-from stoker.core.errors import SampleError, name_sample
+from stoker.core.errors import ConfigError, SampleError, name_sample
 from stoker.core.sample import Sample, locator
 from stoker.loader.collate import blank_like, mismatch
+from stoker.loader.padding import pad_into, padded_form, padded_labels
 from stoker.loader.workshop import Workshop
 from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter, Place, Tally
 from stoker.media.stack import Form, Stack, form_of
+from stoker.ops import PadBatch
 from stoker.order.schedule import Row, Schedule, Step
 from stoker.storage.pending import fetch_one
 
@@ -92,19 +94,39 @@ class Assembly:
         if self._settings.collate:
             return Rows(done, [], valid)
 
-        forms = template.forms
-        if any(row.forms != forms for row in good):
-            # An op after Normalize that only some rows get leaves those in floats, and the others still to be scaled.
-            unscaled = [tuple(form._replace(scaling=None) for form in row.forms) for row in good]
-            if len(set(unscaled)) > 1:
-                raise mismatch([name_sample(row.index, row.name) for row in good], unscaled)
-            forms = unscaled[0]
+        if self._settings.recipe.padding:
+            return self._padded(self._settings.recipe.padding, done, valid)
+        forms = self._common_forms(good or [template], [row.forms for row in good or [template]])
         stacks = self._stacks if self._forms == forms else self._new_stacks(forms, len(done))
         for slot, row in enumerate(done):
             if row.own or stacks is not self._stacks:
                 for stack, painted in zip(stacks, row.own or self._stacks, strict=False):
                     stack.take(slot, painted, 0 if row.own else slot)
         return Rows(done, stacks, valid)
+
+    def _padded(self, op: PadBatch, done: list[Done], valid: NDArray[np.bool_]) -> Rows:
+        if any(len(row.forms) != 1 for row in done):
+            raise ConfigError("PadBatch needs samples with one image.")
+        form = padded_form(op, [row.forms[0] for row in done])
+        grown: list[tuple[Form, ...]] = [(row.forms[0]._replace(width=form.width, height=form.height),) for row in done]
+        [stack] = self._new_stacks(self._common_forms(done, grown), len(done))
+        for slot, row in enumerate(done):
+            assert row.own is not None
+            pad_into(op, stack, slot, row.own.pop())
+            row.fields["image_size"] = np.array([row.forms[0].height, row.forms[0].width])
+            if isinstance(labels := row.fields.get("segmentation"), np.ndarray):
+                row.fields["segmentation"] = padded_labels(labels, form)
+        return Rows(done, [stack], valid)
+
+    @staticmethod
+    def _common_forms(rows: list[Done], forms: list[tuple[Form, ...]]) -> tuple[Form, ...]:
+        if all(one == forms[0] for one in forms):
+            return forms[0]
+        # An op after Normalize that only some rows get leaves those in floats, and the others still to be scaled.
+        unscaled = [tuple(form._replace(scaling=None) for form in one) for one in forms]
+        if len(set(unscaled)) > 1:
+            raise mismatch([name_sample(row.index, row.name) for row in rows], unscaled)
+        return unscaled[0]
 
     def first_good(self, rows: Iterable[Row]) -> Done:
         """A sample to take shapes from. It is made apart, and leaves no mark on this batch."""
@@ -142,7 +164,7 @@ class Assembly:
             return [(canvas, self._stacks[0], slot)]
         views = canvas.views or ([] if canvas.source is None else [canvas])
         forms = tuple([form_of(view) for view in views])
-        if self._forms is None and not self._settings.collate:
+        if self._forms is None and not self._settings.rows_apart:
             with self._lock:
                 if self._forms is None:
                     self._stacks = self._new_stacks(forms, len(self._done))
@@ -172,4 +194,5 @@ class Assembly:
         return [Stack(count, form, settings.layout, settings.working_dtype(form), allocate) for form in forms]
 
     def _own_stacks(self, forms: tuple[Form, ...]) -> list[Stack]:
-        return [Stack(1, form, self._settings.layout, self._settings.working_dtype(form)) for form in forms]
+        settings, allocate = self._settings, self._workshop.row_pool.allocate
+        return [Stack(1, form, settings.layout, settings.working_dtype(form), allocate) for form in forms]

@@ -7,6 +7,7 @@ import numpy as np
 
 from stoker.core.errors import ConfigError, printable
 from stoker.core.sample import Sample
+from stoker.core.targets import NO_LABEL, Own
 from stoker.media.arrays import is_tensor, to_numpy
 from stoker.media.stack import Form
 
@@ -26,7 +27,11 @@ def blank_like(template: Sample, known: Sample) -> Sample:
     """The fields of a masked row: its own where they are known and fit, and otherwise zeros."""
     blank: Sample = {}
     for key, value in template.items():
-        if _is_numeric(value):
+        if type(value) is Own:
+            blank[key] = value._replace(value=value.value[:0])
+        elif key == "segmentation" and isinstance(value, np.ndarray):
+            blank[key] = np.full_like(value, NO_LABEL)
+        elif _is_numeric(value):
             fits = _is_numeric(known.get(key)) and np.shape(known[key]) == np.shape(value)
             blank[key] = known[key] if fits else np.zeros_like(to_numpy(value))
         else:
@@ -45,7 +50,7 @@ def mismatch(names: Sequence[str], forms: Sequence[tuple[Form, ...]]) -> ConfigE
     elif len({tuple(form[:2] for form in views) for views in first}) > 1:
         advice = (
             "Add an op that fixes the size: ops.RandomResizedCrop(224), ops.Resize((224, 224)), or ops.Resize(256) and "
-            "then ops.CenterCrop(224). Or give collate=, or batch_size=1."
+            "then ops.CenterCrop(224). Or end with ops.PadBatch(), or give collate=, or batch_size=1."
         )
     else:
         advice = "They must have the same channels in the same order, and all or none be normalised."
@@ -53,12 +58,14 @@ def mismatch(names: Sequence[str], forms: Sequence[tuple[Form, ...]]) -> ConfigE
 
 
 def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and type(value) is not Own:
         return all(map(_is_numeric, value))
     return isinstance(value, _NUMBERS) or is_tensor(value)
 
 
 def _stack(key: str, values: list[Any], name: Callable[[int], str]) -> Any:
+    if type(values[0]) is Own:
+        return values
     if all(type(value) is int for value in values):
         try:
             return np.array(values, np.int64)

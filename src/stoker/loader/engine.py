@@ -19,6 +19,8 @@ from stoker.media.painter import COLLATE, Tally
 from stoker.media.seek_cache import seek_cache
 from stoker.order.schedule import Cursor, Schedule, Step
 
+_SPARE_ROWS = 64
+
 
 @dataclass
 class Delivery:
@@ -47,7 +49,7 @@ class Engine:
         self._uploads = Uploads(settings) if settings.device else None
         # Room for what is made ahead and what the consumer holds, at a dozen views a sample.
         pool = BufferPool(12 * (settings.prefetch + 2), self._uploads.pinned if self._uploads else None)
-        self._workshop = Workshop(settings, _executor(settings), seek_cache(), pool)
+        self._workshop = Workshop(settings, _executor(settings), seek_cache(), pool, BufferPool(_SPARE_ROWS))
         self._threads = Threads(settings.threads)
         self._schedule: Schedule | None = None
         self._orders: deque[_Order] = deque()
@@ -89,6 +91,7 @@ class Engine:
         if self._uploads:
             self._uploads.wait()
         self._workshop.pool.release()
+        self._workshop.row_pool.release()
         self.flush()
 
     def _order(self, schedule: Schedule, step: Step) -> _Order:

@@ -13,7 +13,13 @@ from stoker.order.schedule import Schedule
 
 _IN_ONE_PASS = (
     ops.CenterCrop,
+    ops.FixedSizeCrop,
     ops.Pad,
+    ops.RandomAbsoluteCrop,
+    ops.RandomIoUCrop,
+    ops.RandomRelativeCrop,
+    ops.RandomShortestSize,
+    ops.ScaleJitter,
     ops.RandomCrop,
     ops.RandomHorizontalFlip,
     ops.RandomResizedCrop,
@@ -30,14 +36,16 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         else f"{schedule.steps_in(epoch):,} steps an epoch, last_batch={schedule.last_batch}"
     )
     kind = getattr(source, "format", type(source).__name__.lstrip("_"))
+    grouping = ", grouped by aspect" if schedule.is_wide is not None else ""
     unfused = [node.name for node in settings.recipe.nodes if node.why_unfused]
     lines = [
         f"Source: {kind} of {len(source):,} samples",
-        f"Order: {describe(schedule.sampler)}, seed {schedule.seed}; rank {rank} of {world}; "
+        f"Order: {describe(schedule.sampler)}{grouping}, seed {schedule.seed}; rank {rank} of {world}; "
         f"batches of {schedule.batch_size}; {steps}",
         "Decode: only the region that the first ops need, for baseline JPEG; other files by Pillow",
-        "Ops:" if settings.recipe.nodes else "Ops: none",
+        "Ops:" if settings.recipe.nodes or settings.recipe.padding else "Ops: none",
         *_lines([*settings.recipe.per_sample, *settings.recipe.per_batch], settings, "  "),
+        *([f"  {settings.recipe.padding!r}: a copy into the batch"] if settings.recipe.padding else []),
         f"Output: {settings.output}, {settings.layout}, {settings.dtype or 'uint8 or float32, as the ops leave it'}, "
         f"on {settings.device or 'the host'}",
         f"Workers: {settings.threads} {settings.executor}, {settings.prefetch} batches ahead, "

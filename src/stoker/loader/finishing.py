@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from stoker.core.batch import Batch
 from stoker.core.errors import ConfigError
 from stoker.core.sheet import Look
 from stoker.core.survey import classes_of
+from stoker.core.targets import Own
 from stoker.device.handoff import hand_off
 from stoker.loader.assembly import Rows
 from stoker.loader.collate import collate
@@ -30,11 +32,20 @@ class Collated:
     images: list[NDArray[Any]]  # one for each view, in the final type unless a device is to finish them
 
 
+class _Owns(list[Any]):
+    """Each image's own value of a field. Unlike in other lists, the arrays within become the output's."""
+
+
 def finish_on_host(settings: Settings, step: Step, rows: Rows) -> Collated:
     """Runs on a worker."""
     if settings.collate:
         return Collated(step, rows, settings.collate(_samples(settings, rows)), [])
     batch = Collated(step, rows, collate([row.fields for row in rows.done], rows.name), [s.array for s in rows.stacks])
+    for name, values in batch.fields.items():
+        if type(values) is list and type(values[0]) is Own:
+            batch.fields[name] = _Owns(
+                own.made(rows.stacks[0].form.height, rows.stacks[0].form.width) for own in values
+            )
     if settings.recipe.per_batch and not settings.device:
         mix(settings, batch, batch.images)
         dtype = settings.final_dtype(rows.stacks[0].form)
@@ -64,7 +75,9 @@ def wrap(settings: Settings, batch: Collated, images: list[Any], convert: Callab
     """Makes the `Batch`, from images that are converted already."""
     rows = batch.rows
     fields = {"image": images if len(images) > 1 else images[0]} if images else {}
-    fields |= {name: convert(value) for name, value in batch.fields.items()}
+    fields |= {
+        name: _each(value, convert) if type(value) is _Owns else convert(value) for name, value in batch.fields.items()
+    }
     return Batch(
         fields,
         convert(np.array([row.index for row in rows.done], np.int64)),
@@ -81,6 +94,10 @@ def as_tuple(settings: Settings, batch: Any) -> Any:
     return _picked(settings.fields, {"index": batch.index, "valid": batch.valid, **batch})
 
 
+def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
+    return [_each(item, convert) for item in value] if isinstance(value, list) else convert(value)
+
+
 def _picked(names: tuple[str, ...], values: dict[str, Any]) -> tuple[Any, ...]:
     if missing := [name for name in names if name not in values]:
         raise ConfigError(f"fields names {missing[0]!r}, and there are only {list(values)}.")
@@ -93,7 +110,13 @@ def _samples(settings: Settings, rows: Rows) -> list[Any]:
     for row, valid in zip(rows.done, rows.valid.tolist(), strict=True):
         images = [hand_off(stack.array[0], settings.output, stack.dtype == "bfloat16") for stack in row.own or ()]
         sample = {"image": images if len(images) > 1 else images[0]} if images else {}
-        sample |= {name: hand_off(value, settings.output) for name, value in row.fields.items()}
+        for name, value in row.fields.items():
+            if type(value) is Own:
+                sample[name] = _each(
+                    value.made(row.forms[0].height, row.forms[0].width), partial(hand_off, output=settings.output)
+                )
+            else:
+                sample[name] = hand_off(value, settings.output)
         samples.append(
             _picked(settings.fields, {"index": row.index, "valid": valid, **sample}) if settings.fields else sample
         )

@@ -28,9 +28,11 @@ from stoker.loader.stats import Record, Stats
 from stoker.loader.workshop import Settings
 from stoker.media.stack import LAYOUTS, STORAGE
 from stoker.ops._recipe import Recipe
+from stoker.order.groups import wide_images
 from stoker.order.samplers import Sampler, identify, sampler_for
 from stoker.order.schedule import LAST_BATCH, Cursor, Schedule, Step
 from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_size
+from stoker.sources.annotated.dicts import are_dicts, open_dicts
 
 _MOST_THREADS = 1024
 
@@ -47,6 +49,7 @@ class Loader:
         last_batch: "keep" a short last batch, "drop" it, or "pad" it to full size with filler.
         endless: Run on across epochs, in full batches, for those who train by steps.
         shard: `(rank, world)`, or "auto" to ask torch.distributed or the launcher's variables.
+        group_by: "aspect" makes each global batch of wide images or of tall ones, for less padding.
         on_error: For a bad sample: "raise", "replace" it with another, or "mask" its row.
         max_errors: How many different samples may be bad before it raises after all.
         threads: By default this rank's share of the cores. With 0, batches are made in the calling thread.
@@ -72,6 +75,7 @@ class Loader:
         last_batch: str = "keep",
         endless: bool = False,
         shard: tuple[int, int] | str | None = None,
+        group_by: str | None = None,
         on_error: str = "raise",
         max_errors: int = 100,
         threads: int | None = None,
@@ -85,6 +89,7 @@ class Loader:
         fields: Sequence[str] | None = None,
         repeat_batch: bool = False,
     ) -> None:
+        source = open_dicts(source) if are_dicts(source) else source  # type: ignore[arg-type]
         batch_size = integer("batch_size", batch_size, 1)
         threads = default_threads() if threads is None else integer("threads", threads, 0, _MOST_THREADS)
         device = checked_device(device)
@@ -121,6 +126,7 @@ class Loader:
             batch_size,
             one_of("last_batch", last_batch, LAST_BATCH),
             bool(endless),
+            wide_images(source) if one_of("group_by", group_by, (None, "aspect")) else None,
         )
         self._repeats, self._repeated = bool(repeat_batch), None
         self._reached = self._next = Cursor(0)  # what the state holds, and where the next loop starts
@@ -178,11 +184,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON data that counts the batches delivered. It is the same on every rank."""
-        return state.dump(self._reached, self._last_schedule.seed, self._identity)
+        return state.dump(self._reached, self._last_schedule.seed, self._identity, self._group_size)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Makes the next loop go on from a state, with its seed. The source and the order must be the same."""
-        cursor, seed = state.restore(state_dict, self._identity)
+        cursor, seed = state.restore(state_dict, self._identity, self._group_size)
         self._last_schedule = self._last_schedule.replace(seed=seed)
         self._reached = self._next = cursor
         self._loop = self._loop_epoch = None
@@ -287,6 +293,10 @@ class Loader:
             self._running = Engine(self._settings)
             self._finalizer = weakref.finalize(self, self._running.stop)
         return self._running
+
+    @property
+    def _group_size(self) -> int | None:
+        return None if self._last_schedule.is_wide is None else self._schedule.shard.world * self.batch_size
 
     @cached_property
     def _identity(self) -> state.Identity:

@@ -11,9 +11,9 @@ from stoker.loader.workshop import Settings
 
 def spec_of(settings: Settings, sample: Done, batch_size: int) -> dict[str, FieldSpec]:
     """Several views are named "image[0]", "image[1]" and so on. A field that becomes a list has the dtype object."""
-    specs = []
+    specs, fixed = [], None if settings.recipe.padding else 1
     for view, form in enumerate(sample.forms):
-        sides = {"N": batch_size, "C": form.channels, "H": form.height, "W": form.width}
+        sides = {"N": batch_size, "C": form.channels, "H": fixed and form.height, "W": fixed and form.width}
         dtype = settings.final_dtype(form)
         specs.append(
             FieldSpec(
@@ -27,5 +27,8 @@ def spec_of(settings: Settings, sample: Done, batch_size: int) -> dict[str, Fiel
         shape, kind = (value.shape[1:], value.dtype) if isinstance(value, np.ndarray) else ((), np.dtype(object))
         if name == "label" and settings.recipe.per_batch:
             shape, kind = shape or (class_count(settings) or 0,), np.dtype(np.float32)
+        shape = (None, None) if name == "segmentation" and not fixed else shape
         specs.append(FieldSpec(name, (batch_size, *shape), kind, None if shape else "N"))
+    if not fixed:
+        specs.append(FieldSpec("image_size", (batch_size, 2), np.dtype(np.int64), None))
     return {spec.name: spec for spec in specs}

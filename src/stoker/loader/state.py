@@ -13,11 +13,12 @@ VERSION = 1
 Identity = dict[str, Any]  # samples, fingerprint and order
 
 
-def dump(cursor: Cursor, seed: int, identity: Identity) -> dict[str, Any]:
-    return {"version": VERSION, "seed": seed, "epoch": cursor.epoch, "position": cursor.position, **identity}
+def dump(cursor: Cursor, seed: int, identity: Identity, group_size: int | None) -> dict[str, Any]:
+    groups = {} if group_size is None else {"group_size": group_size}
+    return {"version": VERSION, "seed": seed, "epoch": cursor.epoch, "position": cursor.position, **identity, **groups}
 
 
-def restore(state: Any, identity: Identity) -> tuple[Cursor, int]:
+def restore(state: Any, identity: Identity, group_size: int | None) -> tuple[Cursor, int]:
     """The cursor and the seed."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"This is not what Loader.state_dict() returns: {state!r:.200}")
@@ -38,4 +39,12 @@ def restore(state: Any, identity: Identity) -> tuple[Cursor, int]:
     cursor = Cursor(
         integer("the state's epoch", state["epoch"], 0), integer("the state's position", state["position"], 0)
     )
+    if cursor.position and state.get("group_size") != group_size:
+        theirs, ours = (
+            f"grouped in {size}s" if size else "not grouped" for size in (state.get("group_size"), group_size)
+        )
+        raise ConfigError(
+            f"The state is from the middle of an epoch that was {theirs}, and here it is {ours}. Keep group_by and "
+            "batch_size times the world size, or call set_epoch() to start an epoch afresh."
+        )
     return cursor, integer("the state's seed", state["seed"])

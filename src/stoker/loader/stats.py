@@ -7,7 +7,7 @@ from stoker import _native
 from stoker.loader.cores import default_threads
 from stoker.loader.engine import Delivery
 from stoker.loader.workshop import Settings
-from stoker.media.painter import COLLATE, DECODE, PLAN, READ, STORE, Tally
+from stoker.media.painter import COLLATE, DECODE, PLAN, READ, STORE, TARGETS, Tally
 
 _STARVED = 0.05  # the share of a loop's time spent waiting, from which it matters
 
@@ -54,6 +54,7 @@ class Record:
                 name = node.name if node.name not in stages else f"{node.name} #{len(stages)}"
                 stages[name] = spent[node.account]
                 user_code += spent[node.account] if node.why_unfused else 0
+        stages |= {"targets": spent[TARGETS]} if spent[TARGETS] else {}
         stages |= {"store": spent[STORE], "collate": spent[COLLATE]}
         share = self.waiting / ((self.waiting + self.consuming) or 1)
         stats = Stats(

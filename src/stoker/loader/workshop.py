@@ -41,8 +41,15 @@ class Settings:
             raise ConfigError(f"collate must be a function of a list of samples, not {self.collate!r}.")
         if self.on_error == "mask" and self.recipe.per_batch:
             raise ConfigError('MixUp and CutMix would blend masked rows into valid ones. Give on_error="replace".')
+        if self.collate and self.recipe.padding:
+            raise ConfigError("PadBatch makes the batch, so it does not go with collate=.")
         if self.collate and self.recipe.per_batch:
             raise ConfigError("MixUp and CutMix work on a stacked batch, so they do not go with collate=.")
+
+    @property
+    def rows_apart(self) -> bool:
+        """Whether images may differ in size, so that each is first made in memory of its own."""
+        return bool(self.collate or self.recipe.padding)
 
     def final_dtype(self, form: Form) -> str:
         if self.dtype == "uint8" and form.floats:
@@ -63,3 +70,4 @@ class Workshop:
     executor: Executor
     cache: SeekCache | None
     pool: BufferPool
+    row_pool: BufferPool

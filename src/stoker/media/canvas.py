@@ -71,12 +71,14 @@ class Canvas(Plan):
         "fields",
         "gray",
         "holder",
+        "moves",
         "name",
         "orientation",
         "painter",
         "patches",
         "scaling",
         "source",
+        "targets",
         "trail",
         "views",
     )
@@ -95,6 +97,8 @@ class Canvas(Plan):
         self.name: str | None = None
         self.fields: Sample  # the sample's other fields
         self.painter: Painting | None
+        self.moves: list[Any]  # these two are a `Scene`'s
+        self.targets: Any
 
     def pixels(self) -> NDArray[Any]:
         """Carries out the plan so far, into a new HWC array."""

@@ -23,7 +23,7 @@ from stoker.media.seek_cache import SeekCache
 from stoker.media.stack import Stack, form_of, holds_floats, narrow
 
 # Accounts of time. The native core knows the first two; ops have theirs from FIRST_OP on.
-DECODE, STORE, READ, PLAN, COLLATE, FIRST_OP = range(6)
+DECODE, STORE, READ, PLAN, COLLATE, TARGETS, FIRST_OP = range(7)
 
 # A canvas, or one of its views, and the row that it goes into.
 Place = tuple[Canvas, Stack, int]

@@ -1,7 +1,9 @@
 """Decodes whatever our own decoder does not take. Pillow's verdict on a file is final."""
 
 import io
+import os
 import re
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from stoker._native import MAX_PIXELS
 from stoker.core.errors import BadImageError
 
+_LABEL_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")  # those that keep every value
 _PROGRAMS = ("EPS", "WMF")  # Pillow would hand these to an interpreter
 
 
@@ -22,7 +25,7 @@ def decode(content: bytes, orient: bool) -> NDArray[np.uint8]:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
-            if orient and (tag := _orientation(image)) != 1:
+            if orient and (tag := orientation_in(image)) != 1:
                 return to_rgb(_upright(image, tag), image.format)
             return to_rgb(image, image.format)
     except (BadImageError, MemoryError):
@@ -40,9 +43,22 @@ def orientation_of(content: bytes) -> int:
     """The orientation that `ImageOps.exif_transpose` would apply, from 1 to 8."""
     try:
         with Image.open(io.BytesIO(content)) as image:
-            return _orientation(image)
+            return orientation_in(image)
     except (OSError, Image.DecompressionBombError):
         return 1  # whether the file is bad is for decoding to say
+
+
+def labels(file: str | bytes | os.PathLike[str]) -> NDArray[Any]:
+    """The numbers in a label image: its palette's indices, or its grey levels. Raises `ValueError`."""
+    name = "the label image" + ("" if isinstance(file, bytes) else f" {file}")
+    try:
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_LABEL_FORMATS) as image:
+            values = np.asarray(image)
+    except Exception as error:
+        raise ValueError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    if values.ndim == 3 and (values[..., : 3 if values.shape[2] > 2 else 1] != values[..., :1]).any():
+        raise ValueError(f"{name} has colours, and must have a palette or grey levels that are the labels")
+    return values[..., 0] if values.ndim == 3 else values
 
 
 def is_gray(content: bytes) -> bool:
@@ -61,7 +77,7 @@ def to_rgb(image: Image.Image, file_format: str | None = None) -> NDArray[np.uin
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_in(image: Image.Image) -> int:
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # a sound picture with unreadable EXIF stays as it is

@@ -69,13 +69,14 @@ class Stack:
             self.image(row)[top : top + height, left : left + width] = narrow(values, self.dtype)
 
     def take(self, row: int, other: "Stack", other_row: int) -> None:
-        """Copies an image from a stack whose form is the same, or differs in its scaling."""
+        """Copies an image to a row's top left corner. Its form may differ in scaling, and be smaller."""
+        image = self.image(row)[: other.form.height, : other.form.width]
         if self.defers or not other.defers:
-            self.array[row] = other.array[other_row]
+            image[...] = other.image(other_row)
             self.deferred[row] = other.deferred.get(other_row, ())
             return
         assert other.form.scaling is not None
-        self.image(row)[...] = other.form.scaling.apply(other.image(other_row))
+        image[...] = other.form.scaling.apply(other.image(other_row))
         self.patch(row, other.deferred.get(other_row, ()))
 
     def clear(self, row: int) -> None:

@@ -1,8 +1,27 @@
 """Transforms, with torchvision's names, arguments and distributions. Sizes are (height, width)."""
 
 from stoker.ops._affine import RandomAffine, RandomRotation
-from stoker.ops._color import ColorJitter, GaussianBlur, Grayscale, RandomGrayscale
+from stoker.ops._color import (
+    ColorJitter,
+    GaussianBlur,
+    Grayscale,
+    RandomBrightness,
+    RandomContrast,
+    RandomGrayscale,
+    RandomLighting,
+    RandomSaturation,
+)
 from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._detection import (
+    FixedSizeCrop,
+    PadBatch,
+    RandomAbsoluteCrop,
+    RandomExtent,
+    RandomIoUCrop,
+    RandomRelativeCrop,
+    RandomShortestSize,
+    ScaleJitter,
+)
 from stoker.ops._geometry import (
     CenterCrop,
     Pad,
@@ -21,24 +40,36 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "CutMix",
+    "FixedSizeCrop",
     "GaussianBlur",
     "Grayscale",
     "Map",
     "MixUp",
     "Normalize",
     "Pad",
+    "PadBatch",
     "RandAugment",
+    "RandomAbsoluteCrop",
     "RandomAffine",
     "RandomApply",
+    "RandomBrightness",
     "RandomChoice",
+    "RandomContrast",
     "RandomCrop",
     "RandomErasing",
+    "RandomExtent",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomLighting",
+    "RandomRelativeCrop",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSaturation",
+    "RandomShortestSize",
     "RandomVerticalFlip",
     "Resize",
+    "ScaleJitter",
     "TrivialAugmentWide",
     "Views",
 ]

@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
+
 from stoker.core.arguments import interval, number, numbers_of, one_of
-from stoker.core.draws import Draws
+from stoker.core.draws import Draws, normal
 from stoker.core.errors import ConfigError
 from stoker.media.canvas import Canvas
 from stoker.ops._arguments import Size, Span, positive_interval, settle, size_pair
 
+# The principal components of ImageNet's colours from 0 to 1, each times its eigenvalue (Krizhevsky et al., 2012).
+LIGHTING = np.multiply(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]], [0.2175, 0.0188, 0.0045]
+)
+
+_TONE_OF = {"RandomBrightness": "brightness", "RandomContrast": "flat_contrast", "RandomSaturation": "saturation"}
 _JITTERS = ("brightness", "contrast", "saturation", "hue")
 
 
@@ -40,6 +48,46 @@ class ColorJitter:
             name = left.pop(draws.below(len(left)))
             if span := getattr(self, name):
                 canvas.adjust(name, draws.uniform(*span))
+
+
+@dataclass(frozen=True)
+class _Intensity:
+    intensity_min: float
+    intensity_max: float
+
+    def __post_init__(self) -> None:
+        interval("the intensities", (self.intensity_min, self.intensity_max), 0)
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        canvas.adjust(_TONE_OF[type(self).__name__], draws.uniform(self.intensity_min, self.intensity_max))
+
+
+@dataclass(frozen=True)
+class RandomBrightness(_Intensity):
+    """Multiplies the image by a factor drawn between the two."""
+
+
+@dataclass(frozen=True)
+class RandomContrast(_Intensity):
+    """Multiplies the distance from the mean of all channels by a factor drawn between the two."""
+
+
+@dataclass(frozen=True)
+class RandomSaturation(_Intensity):
+    """Multiplies each pixel's distance from its grey by a factor drawn between the two."""
+
+
+@dataclass(frozen=True)
+class RandomLighting:
+    """Adds ImageNet's principal colours, each times a normal draw of deviation `scale`. AlexNet's is 0.1."""
+
+    scale: float = 0.1
+
+    def __post_init__(self) -> None:
+        number("scale", self.scale, 0)
+
+    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        canvas.adjust("offset", *(255 * LIGHTING @ [self.scale * normal(draws) for _ in range(3)] + 0.5).tolist())
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ from typing import Any
 from stoker.core.draws import Draws, combine, key_of
 from stoker.core.errors import BadImageError, ConfigError
 from stoker.media.canvas import Canvas
-from stoker.media.painter import FIRST_OP, Tally
+from stoker.media.painter import FIRST_OP, TARGETS, Tally
+from stoker.media.scene import Scene
 from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._detection import PadBatch
 from stoker.ops._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
 from stoker.ops._mixing import Mix
 from stoker.ops._torchvision import AS_IT_IS, TO_FLOATS, flatten, gives_tensor, holder_after, kind_of, translate
-from stoker.ops._user import Call, Map, take_views
+from stoker.ops._user import Call, Map, attach_targets, take_views
 from stoker.ops._values import Normalize, RandomErasing
 
 _CONTAINERS = (RandomApply, RandomChoice, Views)
@@ -51,7 +53,13 @@ class Recipe:
     def __init__(self, ops: Any) -> None:
         self.ops = ops
         nodes = _Builder().build(ops)
+        self.padding: PadBatch | None = nodes[-1].op if nodes and isinstance(nodes[-1].op, PadBatch) else None
+        nodes = nodes[:-1] if self.padding else nodes
         self.nodes = [inner for node in nodes for inner in node.walk()]
+        if any(
+            isinstance(node.op, PadBatch) or (self.padding and isinstance(node.op, Mix | Views)) for node in self.nodes
+        ):
+            raise ConfigError("PadBatch comes last, once, and does not go with MixUp, CutMix or Views.")
         first_mix = next((i for i, node in enumerate(nodes) if _mixes(node)), len(nodes))
         self.per_sample, self.per_batch = nodes[:first_mix], nodes[first_mix:]
         for node in (inner for outer in self.per_batch for inner in outer.walk()):
@@ -68,7 +76,12 @@ class Recipe:
         """Applies the ops on single samples, with the draws of the sample `key`. Raises `OpError`."""
         if canvas.source is None:
             take_views(canvas)
+        attach_targets(canvas)
         (_run if canvas.views is None else _run_on_views)(self.per_sample, canvas, key, tally)
+        if type(canvas) is Scene:
+            start = time.perf_counter() - sum(tally.seconds.values())
+            canvas.detach()
+            tally.seconds[TARGETS] += time.perf_counter() - sum(tally.seconds.values()) - start
 
     def mixes(self, key: int, nodes: Sequence[Node] | None = None) -> Iterator[tuple[Node, Draws]]:
         """The ops that the batch `key` gets."""
@@ -161,7 +174,7 @@ class _Builder:
             raise ConfigError(f"{item.__name__} is a class. Make an op of it: {item.__name__}(...).")
         if isinstance(item, Map):
             name, why_unfused = f"Map({_name_of(item.fn)})", "it is your own code"
-        elif not (hasattr(item, "_plan") or isinstance(item, (Mix, *_CONTAINERS))):
+        elif not (hasattr(item, "_plan") or isinstance(item, (Mix, PadBatch, *_CONTAINERS))):
             if not callable(item):
                 raise ConfigError(
                     f"{item!r} is not an op. Give ops from stoker.ops, torchvision transforms or functions."

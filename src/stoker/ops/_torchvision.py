@@ -7,7 +7,7 @@ from typing import Any
 from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
 from stoker.media.canvas import Canvas
-from stoker.ops import _affine, _color, _containers, _geometry, _mixing, _policies, _values
+from stoker.ops import _affine, _color, _containers, _detection, _geometry, _mixing, _policies, _values
 from stoker.ops._values import Normalize
 
 # Each has the name of a transform, and fields named as that transform's attributes.
@@ -22,6 +22,9 @@ _TWINS: dict[str, Any] = {
         _color.RandomGrayscale,
         _containers.RandomApply,
         _containers.RandomChoice,
+        _detection.RandomIoUCrop,
+        _detection.RandomShortestSize,
+        _detection.ScaleJitter,
         _geometry.CenterCrop,
         _geometry.Pad,
         _geometry.RandomCrop,
@@ -37,6 +40,9 @@ _TWINS: dict[str, Any] = {
         _values.RandomErasing,
     )
 }
+
+# Those with no op of their name that move pixels, and would leave boxes and masks behind.
+GEOMETRIC_KINDS = ("AugMix", "AutoAugment", "ElasticTransform", "RandomOrder", "RandomPerspective", "RandomZoomOut")
 
 _HOLDERS = {"ToTensor": "tensor", "PILToTensor": "tensor", "ToPureTensor": "tensor", "ToImage": "tv_tensor"}
 
@@ -113,6 +119,8 @@ def translate(transform: Any, on_tensor: bool) -> Any:
     if kind == "RandomCrop" and from_v2 and transform.padding:
         left, right, top, bottom = transform.padding
         arguments["padding"] = left, top, right, bottom
+    if kind == "RandomIoUCrop":
+        arguments["sampler_options"] = transform.options
     if kind == "RandomErasing" and arguments["value"] is None:
         arguments["value"] = "random"
     return twin(**arguments)

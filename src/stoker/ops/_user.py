@@ -12,8 +12,11 @@ from PIL import Image
 from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Sample
+from stoker.core.targets import GEOMETRIC, Notes
 from stoker.media.arrays import as_pixels, is_tensor
 from stoker.media.canvas import Canvas
+from stoker.media.scene import Scene
+from stoker.ops._torchvision import GEOMETRIC_KINDS, kind_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ class Map:
     """Calls `fn(sample, rng)`, which returns the sample, with any fields changed, added or removed.
 
     `sample` is a dict whose "image" is an HWC array: uint8, or float32 after `Normalize`. `rng` is a NumPy
-    `Generator` of this sample's own. `fn` runs in the loader's threads, several at once.
+    `Generator` of this sample's own. Boxes and other targets are where the ops so far have left them; if `fn`
+    moves pixels, it moves those too. It runs in the loader's threads, several at once.
     """
 
     fn: Callable[[Sample, np.random.Generator], Mapping[str, Any]]
@@ -31,6 +35,7 @@ class Map:
             raise ConfigError(f"Map takes a function of (sample, rng), not {self.fn!r}.")
 
     def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        notes = canvas.detach(for_user=True) if isinstance(canvas, Scene) else None
         sample = dict(canvas.fields)
         if canvas.source is not None:
             pixels = canvas.pixels()
@@ -44,6 +49,7 @@ class Map:
         canvas.source = None
         if "image" in fields:
             _take(canvas, canvas.fields.pop("image"), canvas.bgr)
+        attach_targets(canvas, notes)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Call:
     hands_on: bool = False  # the next op is a Call too, and gets this one's result as it is
 
     def _plan(self, canvas: Canvas, draws: Draws) -> None:
+        size = canvas.width, canvas.height
         if canvas.source is None:
             image = canvas.fields.pop("image")
         else:
@@ -66,6 +73,13 @@ class Call:
             canvas.fields["image"] = result
         else:
             _take(canvas, result, False)
+        if isinstance(canvas, Scene) and (size != (canvas.width, canvas.height) or kind_of(self.fn) in GEOMETRIC_KINDS):
+            raise ConfigError("it moves pixels, and cannot move the targets with them. Use an op, or ops.Map")
+
+
+def attach_targets(canvas: Canvas, notes: Notes | None = None) -> None:
+    if not GEOMETRIC.isdisjoint(canvas.fields) and canvas.source is not None and canvas.views is None:
+        Scene.attach(canvas, notes)
 
 
 def take_views(canvas: Canvas) -> None:

@@ -8,11 +8,11 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stoker.core.arguments import integer
+from stoker.core.arguments import integer, number
 from stoker.core.draws import Draws, Permutation, key_of
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Source
-from stoker.core.survey import USUAL_BLOCK, blocks_of, labels_of
+from stoker.core.survey import USUAL_BLOCK, blocks_of, labels_of, object_classes_of
 
 
 @runtime_checkable
@@ -92,6 +92,47 @@ class BlockShuffle:
         return mixed[np.argsort(windows[mixed], kind="stable")]
 
 
+@dataclass(frozen=True)
+class RepeatFactor:
+    """Shuffles, and repeats the images of rare classes (Gupta et al., 2019). Epochs differ a little in length.
+
+    A class that is in a share f of the images has the factor sqrt(threshold / f), or 1 if that is less. An image has
+    the highest factor of its classes, and comes that often on average.
+    """
+
+    threshold: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "threshold", number("threshold", self.threshold, 0))
+
+    def factors(self, source: Source) -> NDArray[np.float64]:
+        """Each sample's."""
+        if (found := object_classes_of(source)) is None:
+            raise ConfigError("RepeatFactor needs a source with objects' classes, or with one integer label a sample.")
+        return repeat_factors(*found, len(source), self.threshold)
+
+    def order(self, source: Source, seed: int, epoch: int) -> NDArray[np.int64]:
+        return repeated(self.factors(source), seed, epoch)
+
+
+def repeat_factors(samples: Any, labels: Any, count: int, threshold: float, power: float = 0.5) -> NDArray[np.float64]:
+    """From each object's sample and label."""
+    classes, samples = np.divmod(np.unique(np.unique(labels, return_inverse=True)[1] * count + samples), count)
+    factors = np.ones(count)
+    np.maximum.at(factors, samples, (threshold * count / np.bincount(classes)[classes]) ** power)
+    return factors
+
+
+def repeated(factors: NDArray[Any], seed: int, epoch: int, shuffles: bool = True) -> NDArray[np.int64]:
+    """An epoch in which each sample comes as often as its factor, rounded up or down at random."""
+    count = len(factors)
+    chances = (
+        Permutation(key_of("rounding", seed, epoch), count)[:] + Draws(key_of("rounding", seed), epoch).random()
+    ) / count
+    indices = np.repeat(np.arange(count), np.floor(factors + chances).astype(np.int64))
+    return np.asarray(indices[Permutation(key_of("shuffle", seed, epoch), len(indices))[:]]) if shuffles else indices
+
+
 def sampler_for(shuffle: Any, source: Source) -> Sampler:
     if isinstance(shuffle, Sampler) and not isinstance(shuffle, type):
         return shuffle
@@ -107,7 +148,7 @@ def describe(sampler: Sampler) -> str:
     """A name that is the same in every process."""
     if isinstance(sampler, InOrder | Shuffle):
         return "shuffled" if isinstance(sampler, Shuffle) else "in order"
-    return repr(sampler) if type(sampler) in (Weighted, BlockShuffle) else type(sampler).__name__
+    return repr(sampler) if type(sampler) in (Weighted, BlockShuffle, RepeatFactor) else type(sampler).__name__
 
 
 def identify(sampler: Sampler, source: Source) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from stoker.core.draws import Permutation, combine, key_of
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Source
+from stoker.order.groups import grouped
 from stoker.order.samplers import Sampler, describe
 from stoker.order.shard import Shard
 
@@ -50,6 +51,7 @@ class Schedule:
     batch_size: int
     last_batch: str
     endless: bool
+    is_wide: Any = None  # for each sample, if batches are grouped by that
     _orders: dict[int, Any] = field(default_factory=dict, compare=False)
 
     def replace(self, **changes: Any) -> "Schedule":
@@ -139,5 +141,9 @@ class Schedule:
         if order is None:
             for stale in list(self._orders)[:-2]:
                 self._orders.pop(stale, None)
-            order = self._orders[epoch] = self.sampler.order(self.source, self.seed, epoch)
+            order = self.sampler.order(self.source, self.seed, epoch)
+            if self.is_wide is not None and len(order):
+                size = self.batch_size * self.shard.world
+                order = grouped(self._indices(order, 0, len(order)), self.is_wide, size, self.endless)
+            self._orders[epoch] = order
         return order

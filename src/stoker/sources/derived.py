@@ -24,6 +24,9 @@ from stoker.core.survey import (
     fingerprint_of,
     key_of_sample,
     labels_of,
+    object_classes_of,
+    sizes_of,
+    spans_of,
 )
 from stoker.sources.files import place_in
 
@@ -95,7 +98,7 @@ class _Subset:
     def __init__(self, source: Source, indices: Permutation | NDArray[np.int64], choice: str) -> None:
         self._source, self._indices, self._choice = source, indices, choice
         self._locate_in_source = locator(source)
-        self.classes = classes_of(source)
+        self.classes, self.category_ids = classes_of(source), getattr(source, "category_ids", None)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -114,6 +117,18 @@ class _Subset:
     def labels(self) -> NDArray[Any] | None:
         labels = labels_of(self._source)
         return None if labels is None else labels[self._indices[:]]
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64] | None:
+        sizes = sizes_of(self._source)
+        return None if sizes is None else sizes[self._indices[:]]
+
+    def _object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        if (found := object_classes_of(self._source)) is None:
+            return None
+        starts = np.searchsorted(found[0], np.arange(len(self._source) + 1))
+        samples, objects = spans_of(starts, self._indices[:])
+        return samples, found[1][objects]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -169,6 +184,23 @@ class _Concatenation:
         labels = [labels for part in self._parts if (labels := labels_of(part)) is not None]
         alike = len(labels) == len(self._parts) and len({part.shape[1:] for part in labels}) == 1
         return np.concatenate(labels) if alike else None
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64] | None:
+        sizes = [sizes for part in self._parts if (sizes := sizes_of(part)) is not None]
+        return np.concatenate(sizes) if len(sizes) == len(self._parts) else None
+
+    def _object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        found = [
+            (pair[0] + start, pair[1])
+            for part, start in zip(self._parts, self._starts, strict=False)
+            if (pair := object_classes_of(part))
+        ]
+        return (
+            (np.concatenate([p[0] for p in found]), np.concatenate([p[1] for p in found]))
+            if len(found) == len(self._parts)
+            else None
+        )
 
     @cached_property
     def fingerprint(self) -> str:

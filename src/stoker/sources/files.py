@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import ConfigError, SampleError
+from stoker.core.errors import ConfigError, SampleError, StorageError
 from stoker.core.sample import COLORS, Sample, Stored
 from stoker.core.survey import digest
+from stoker.media import pillow
 from stoker.storage.location import Location, Span
 from stoker.storage.pending import Pending, fetch_one
 
@@ -77,6 +79,12 @@ class Files:
         return self._name(place_in(self, index))
 
     @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        """Each image's (height, width). The first use reads every file's header."""
+        root = self._remote or Location(self._root)
+        return np.array([size_in_header(root / self._name(i), self._orient) for i in range(len(self))], np.int64)
+
+    @cached_property
     def fingerprint(self) -> str:
         """Of the labels and the files' own names. Their folders are left out, since a dataset may move."""
         labels = b"" if self.labels is None else self.labels.tobytes()
@@ -117,6 +125,18 @@ def place_in(source: Sequence[Any] | Any, index: int) -> int:
     if not -len(source) <= index < len(source):
         raise IndexError(f"index {index} is outside a source of {len(source):,} samples")
     return index % len(source)
+
+
+def size_in_header(file: Location, orient: bool) -> tuple[int, int]:
+    """An image's (height, width), without decoding it. (0, 0) if it is bad, which reading the sample will report."""
+    try:
+        with file.open(16384) as stream, Image.open(stream) as image:
+            is_turned = orient and pillow.orientation_in(image) >= 5
+            return image.size if is_turned else (image.height, image.width)
+    except StorageError:
+        raise
+    except Exception:
+        return 0, 0
 
 
 def checked_classes(classes: Iterable[Any] | None) -> list[str] | None:

@@ -62,6 +62,8 @@ def _warn_of_surprises(path: Location, names: list[str], filled: set[str]) -> No
             f"{path}: the class folders are numbers, but are sorted as text, as torchvision does, so {name!r} gets the "
             f"label {label}. Give classes=[...] for another order."
         )
+    if all(re.fullmatch(r"[-\d]\d{7,}", name) for name in names) and list(map(int, names)) != list(range(len(names))):
+        warn(f"{path}: its classes get the labels from 0 on, not their folders' numbers. A labels.csv there has those.")
     splits = [name for name in names if _SPLIT.fullmatch(name)]
     if len(splits) > 1:
         warn(f"{path}: its folders {splits} look like splits, and are taken as classes. Did you mean one of them?")

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import ConfigError, FormatError, printable
+from stoker.core.errors import ConfigError, FormatError, printable, warn
 from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
+from stoker.sources.annotated import coco, dicts, folders, voc, yolo
+from stoker.sources.annotated.source import Annotated
 from stoker.sources.derived import concat
 from stoker.sources.names import UNFINISHED, has_image_suffix, is_hidden, is_image_file
 from stoker.storage.location import Location
@@ -28,6 +30,8 @@ class Format(NamedTuple):
 FORMATS = {
     "lmdb": Format(lmdb.is_lmdb, lmdb.open_lmdb),
     "leveldb": Format(leveldb.is_leveldb, leveldb.open_leveldb),
+    "voc": Format(voc.is_voc, voc.open_voc),
+    "yolo": Format(yolo.is_yolo, yolo.open_yolo),
     "folder": Format(lambda place: place.status.is_folder, folder.open_folder),
     "recordio": Format(recordio.is_recordio, recordio.open_recordio),
     "tar": Format(tar_members.is_tar, tar.open_tar, takes_shards=True),
@@ -35,12 +39,17 @@ FORMATS = {
     "npy": Format(arrays.is_npy, arrays.open_array),
     "idx": Format(arrays.is_idx, arrays.open_idx),
     "binaryproto": Format(arrays.is_blob, arrays.open_blob),
+    "coco": Format(coco.is_coco, coco.open_coco),
     "numbers": Format(numbers.is_numbers, numbers.open_numbers),
     "list": Format(lists.is_text, lists.open_list),
+    # Arguments choose these, not content.
+    "segmentation": Format(lambda _: False, folders.open_label_images),
+    "dicts": Format(lambda _: False, dicts.open_dicts),
 }
-_ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list"}
-_PATH_OPTIONS = ("root", "idx", "labels")
+_ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list", "lvis": "coco"}
+_PATH_OPTIONS = ("root", "idx", "labels", "images", "segmentation", "proposals")
 _DATASET_FILE = re.compile(r".*\.(tar|parquet|rec)|.*images.idx\d-ubyte(\.gz)?")
+_SHARD_NUMBER = re.compile(r"(\d+)(?:-of-(\d+)(?:-\w+)?)?(?=\.(?:tar|parquet)$)")
 _ZIPPED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
@@ -56,9 +65,10 @@ def open(  # noqa: A001
     """Opens a dataset where it lies, and returns a `Source`. Nothing is written beside it.
 
     Args:
-        path: A file, a folder or an fsspec URL; a glob, a brace pattern or a list of such; or a NumPy array.
-        format: One of folder, list, lmdb, leveldb, recordio, tar, parquet, npy, idx, numbers and binaryproto. By
-            default the content decides.
+        path: A file, a folder or an fsspec URL; a glob, a brace pattern or a list of such; a NumPy array; or a
+            list of Detectron2's dicts.
+        format: One of folder, list, lmdb, leveldb, recordio, tar, parquet, npy, idx, numbers, binaryproto, coco, voc
+            and yolo. By default the content decides.
         storage_options: For fsspec, such as an endpoint and keys.
         retries: How often a failed request to a URL is made again.
         cache: A folder to keep what is fetched from URLs in.
@@ -72,12 +82,15 @@ def open(  # noqa: A001
     with naming_faults(path):
         if isinstance(path, np.ndarray):
             return _call("npy", path, options)
+        if dicts.are_dicts(path):
+            return _call("dicts", path, options)
         places = finder.all(path)
         if unfinished := [place for place in places if UNFINISHED in (place.path + "/")]:
             raise FormatError(printable(f"{unfinished[0]} is what an interrupted conversion left. Delete it."))
-        if format not in ("folder", "lmdb", "leveldb"):
+        if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation"):
             places = [file for place in places for file in _files_in(place)]
         name = _recognise(places[0]) if format is None else _named(format, places[0])
+        name = "segmentation" if name == "folder" and "segmentation" in options else name
         if FORMATS[name].takes_shards:
             return _call(name, places, options)
         sources = [_call(name, place, options) for place in places]
@@ -97,6 +110,8 @@ def naming_faults(path: object) -> Iterator[None]:
 
 def _call(name: str, place: Any, options: dict[str, Any]) -> Any:
     known = list(inspect.signature(FORMATS[name].opens).parameters)[1:]
+    if "options" in known:  # those that all annotated formats share
+        known = list(dict.fromkeys([*known[:-1], *list(inspect.signature(Annotated).parameters)[4:]]))
     if unknown := [option for option in options if option not in known]:
         raise ConfigError(f"The format {name} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
     return FORMATS[name].opens(place, **options)
@@ -113,10 +128,22 @@ def _files_in(place: Location) -> list[Location]:
         if not is_hidden(name) and _DATASET_FILE.fullmatch(name):
             names.append(name)
     # train-00000-of-00008.parquet and test-00000-of-00001.parquet are two datasets.
-    kinds = sorted({re.sub(r"\d+(-of-\d+(-\w+)?)?(?=\.(tar|parquet)$)", "*", name) for name in names})
+    kinds = sorted({_SHARD_NUMBER.sub("*", name) for name in names})
     if len(kinds) > 1:
         raise FormatError(printable(f"{place} holds several datasets. Open one of {kinds!r:.300}, or a list of them."))
+    _check_none_missing(place, names)
     return [place / name for name in sorted(names)] or [place]
+
+
+def _check_none_missing(folder: Location, shards: list[str]) -> None:
+    found = [match for name in shards if (match := _SHARD_NUMBER.search(name))]
+    numbers = {int(match[1]) for match in found}
+    if found and found[0][2] and len(numbers) != int(found[0][2]):
+        raise FormatError(
+            printable(f"{folder} has {len(numbers)} of {int(found[0][2])} shards. Open a pattern to use a part.")
+        )
+    if gaps := [number + 1 for number in sorted(numbers)[:-1] if number + 1 not in numbers]:
+        warn(f"{folder}: the shards' numbers have a gap at {gaps[0]}.")
 
 
 def _named(name: str, place: Location) -> str:

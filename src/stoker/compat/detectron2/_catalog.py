@@ -1,0 +1,61 @@
+"""The registries of datasets and of their metadata."""
+
+from collections import UserDict
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, Self
+
+from stoker.compat.detectron2._real import real
+from stoker.core.errors import ConfigError
+
+
+class _Catalog(UserDict[str, Any]):
+    def list(self) -> list[str]:
+        return list(self.data)
+
+    def remove(self, name: str) -> None:
+        del self.data[name]
+
+
+class _Datasets(_Catalog):
+    def register(self, name: str, func: Callable[[], Any]) -> None:
+        if not callable(func) or name in self.data:
+            raise ConfigError(f"{name!r} is registered already, or what is given for it is no function.")
+        self.data[name] = func
+
+    def get(self, name: str) -> Any:  # type: ignore[override]
+        """Calls the dataset's function, for its list of dicts."""
+        if name not in self.data:
+            raise KeyError(f"The dataset {name!r} is not registered. There are {self.list()}.")
+        return self.data[name]()
+
+
+class Metadata(SimpleNamespace):
+    """A value that is set cannot be changed."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get(name, value) != value:
+            raise ConfigError(f"{name} of the dataset {self.name!r} is {getattr(self, name)!r:.200} already.")
+        super().__setattr__(name, value)
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return vars(self).get(key, default)
+
+    def set(self, **values: Any) -> Self:
+        for name, value in values.items():
+            setattr(self, name, value)
+        return self
+
+
+class _Metadata(_Catalog):
+    def get(self, name: str) -> Any:  # type: ignore[override]
+        """It is made at first use."""
+        return self.data.setdefault(name, Metadata(name=name))
+
+
+_theirs = real("detectron2.data")
+DatasetCatalog: Any = _theirs.DatasetCatalog if _theirs else _Datasets()
+MetadataCatalog: Any = _theirs.MetadataCatalog if _theirs else _Metadata()

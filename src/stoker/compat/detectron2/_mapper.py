@@ -1,0 +1,163 @@
+"""The default mapper, which plans all its geometry before it decodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.compat.detectron2 import _augmentations, _transforms
+from stoker.compat.detectron2 import detection_utils as utils
+from stoker.compat.detectron2._config import configurable
+from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.sample import Stored
+from stoker.device.handoff import framework
+from stoker.loader.buffers import BufferPool
+from stoker.media import pillow
+from stoker.media.canvas import Canvas
+from stoker.media.painter import Painter
+from stoker.media.stack import Stack, form_of
+
+_POOL = BufferPool(64)
+
+
+class DatasetMapper:
+    """Makes a model's input of a dataset dict: "image" as a CHW tensor, "instances", and "sem_seg" and "proposals"."""
+
+    @configurable()
+    def __init__(
+        self,
+        is_train: bool,
+        *,
+        augmentations: Sequence[Any],
+        image_format: str,
+        use_instance_mask: bool = False,
+        use_keypoint: bool = False,
+        instance_mask_format: str = "polygon",
+        keypoint_hflip_indices: Any = None,
+        precomputed_proposal_topk: int | None = None,
+        recompute_boxes: bool = False,
+    ) -> None:
+        if recompute_boxes and not use_instance_mask:
+            raise ConfigError("recompute_boxes takes boxes from masks, so it needs use_instance_mask.")
+        self.is_train, self.image_format = is_train, image_format
+        self.augmentations = _augmentations.AugmentationList(augmentations)
+        self.use_instance_mask, self.instance_mask_format = use_instance_mask, instance_mask_format
+        self.use_keypoint, self.keypoint_hflip_indices = use_keypoint, keypoint_hflip_indices
+        self.proposal_topk, self.recompute_boxes = precomputed_proposal_topk, recompute_boxes
+
+    @classmethod
+    def from_config(cls, cfg: Any, is_train: bool = True) -> dict[str, Any]:
+        crop, model = cfg.INPUT.CROP, cfg.MODEL
+        crops = [_augmentations.RandomCrop(crop.TYPE, crop.SIZE)] if crop.ENABLED and is_train else []
+        top = f"PRECOMPUTED_PROPOSAL_TOPK_{'TRAIN' if is_train else 'TEST'}"
+        return {
+            "is_train": is_train,
+            "augmentations": crops + utils.build_augmentation(cfg, is_train),
+            "image_format": cfg.INPUT.FORMAT,
+            "use_instance_mask": model.MASK_ON,
+            "instance_mask_format": cfg.INPUT.MASK_FORMAT,
+            "use_keypoint": model.KEYPOINT_ON,
+            "recompute_boxes": bool(crops and model.MASK_ON),
+            "keypoint_hflip_indices": utils.create_keypoint_hflip_indices(cfg.DATASETS.TRAIN)
+            if model.KEYPOINT_ON
+            else None,
+            "precomputed_proposal_topk": getattr(cfg.DATASETS, top) if model.LOAD_PROPOSALS else None,
+        }
+
+    def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any]:
+        record, torch = dict(dataset_dict), framework("torch")
+        labels = (
+            pillow.labels(utils.local_path(record.pop("sem_seg_file_name"))) if "sem_seg_file_name" in record else None
+        )
+        try:
+            picture = _Picture(utils.local_path(record["file_name"]), self.image_format, labels)
+            utils.check_image_size(record, picture.image)
+            transforms = picture.augment(self.augmentations)
+            record["image"] = torch.from_numpy(picture.planes())
+        except BadImageError as error:
+            raise SampleError(None, record["file_name"], error.op, error) from None
+        size = tuple(record["image"].shape[1:])
+        if picture.sem_seg is not None:
+            record["sem_seg"] = torch.from_numpy(picture.sem_seg.astype(np.int64))
+        if self.proposal_topk is not None:
+            utils.transform_proposals(record, size, transforms, proposal_topk=self.proposal_topk)
+        if not self.is_train:
+            record.pop("annotations", None)
+        elif "annotations" in record:
+            self._transform_annotations(record, transforms, size)
+        return record
+
+    def _transform_annotations(self, dataset_dict: dict[str, Any], transforms: Any, image_shape: Any) -> None:
+        unwanted = ["segmentation"] * (not self.use_instance_mask) + ["keypoints"] * (not self.use_keypoint)
+        objects = [
+            {name: value for name, value in one.items() if name not in unwanted}
+            for one in dataset_dict.pop("annotations")
+            if not one.get("iscrowd")
+        ]
+        for one in objects:
+            utils.transform_instance_annotations(
+                one, transforms, image_shape, keypoint_hflip_indices=self.keypoint_hflip_indices
+            )
+        instances = utils.annotations_to_instances(objects, image_shape, self.instance_mask_format)
+        if self.recompute_boxes and instances.has("gt_masks"):
+            instances.gt_boxes = instances.gt_masks.get_bounding_boxes()
+        dataset_dict["instances"] = utils.filter_empty_instances(instances)
+
+
+class _Unpainted:
+    """All that the built-in augmentations need of an image: its shape, and for some its pixels."""
+
+    def __init__(self, canvas: Canvas) -> None:
+        self.canvas = canvas
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.canvas.height, self.canvas.width, self.canvas.channels
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        self.canvas.restart(pixels := self.canvas.pixels())
+        return pixels[..., ::-1] if self.canvas.reverses else pixels
+
+
+class _Picture(_augmentations.AugInput):
+    """Its image stays a plan until an augmentation of the user's, or one on colours, needs an array."""
+
+    def __init__(self, path: str, image_format: str, labels: Any) -> None:
+        self._painter = Painter(None)
+        if image_format not in ("RGB", "BGR"):
+            super().__init__(utils.read_image(path, image_format), sem_seg=labels)
+            return
+        [canvas] = self._painter.open([Stored(path, image_format.lower(), True, path)])
+        if isinstance(canvas, BadImageError):
+            raise canvas
+        super().__init__(_Unpainted(canvas), sem_seg=labels)
+
+    def augment(self, augmentations: Any) -> _transforms.TransformList:
+        made = []
+        for one in augmentations.augs if type(augmentations) is _augmentations.AugmentationList else [augmentations]:
+            if not _is_ours(one):
+                self.image = np.asarray(self.image)
+            made.append(_augmentations.AugmentationList([one])(self))
+        return _transforms.TransformList(made)
+
+    def transform(self, tfm: Any) -> None:
+        for one in _transforms.TransformList([tfm]):
+            if isinstance(self.image, _Unpainted) and isinstance(one, _transforms.Planned) and _is_ours(one):
+                one.plan(self.image.canvas)
+            else:
+                self.image = one.apply_image(np.asarray(self.image))
+            self.sem_seg = None if self.sem_seg is None else one.apply_segmentation(self.sem_seg)
+
+    def planes(self) -> NDArray[Any]:
+        if not isinstance(self.image, _Unpainted):
+            return np.array(self.image.transpose(2, 0, 1), order="C")
+        stack = Stack(1, form_of(self.image.canvas), "NCHW", "uint8", _POOL.allocate)
+        for fault in self._painter.paint([[(self.image.canvas, stack, 0)]]).values():
+            raise fault
+        return np.asarray(stack.array[0])
+
+
+def _is_ours(step: Any) -> bool:
+    inner = getattr(step, "augs", [step.tfm_or_aug] if hasattr(step, "tfm_or_aug") else [])
+    return type(step).__module__ in (_augmentations.__name__, _transforms.__name__) and all(map(_is_ours, inner))

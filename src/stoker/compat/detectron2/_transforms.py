@@ -1,0 +1,361 @@
+"""Transforms: fixed changes to an image, and to whatever lies on it.
+
+Each says once what it does to pixels, as a plan on a canvas. A mapper that has a canvas adds them all to one plan, and
+an array gets the same plan carried out at once.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import ConfigError
+from stoker.core.plan import BLACK
+from stoker.core.targets import NO_LABEL, around, moved_rotated
+from stoker.device.handoff import framework
+from stoker.media import masks
+from stoker.media.canvas import Canvas
+from stoker.media.painter import Painter
+from stoker.ops._arguments import filter_name
+
+Array = NDArray[Any]
+
+_NEAREST, _BILINEAR = 0, 2  # Pillow's constants
+
+
+class Transform:
+    """A subclass gives `apply_image` and `apply_coords`."""
+
+    def apply_image(self, img: Array) -> Array:
+        raise NotImplementedError
+
+    def apply_coords(self, coords: Array) -> Array:
+        raise NotImplementedError
+
+    def apply_segmentation(self, segmentation: Array) -> Array:
+        return self.apply_image(segmentation)
+
+    def apply_box(self, box: Any) -> Array:
+        """The box round each XYXY box's moved corners."""
+        corners = np.asarray(box, np.float64).reshape(-1, 4)[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 2)
+        return around(self.apply_coords(corners).reshape(-1, 4, 2))
+
+    def apply_polygons(self, polygons: Sequence[Array]) -> list[Array]:
+        return [self.apply_coords(polygon) for polygon in polygons]
+
+    def inverse(self) -> "Transform":
+        raise ConfigError(f"{type(self).__name__} has no inverse.")
+
+    @classmethod
+    def register_type(cls, data_type: str, func: Callable[..., Any] | None = None) -> Any:
+        """Adds a method `apply_<data_type>`. It also works as a decorator."""
+        if func is None:
+            return lambda func: (cls.register_type(data_type, func), func)[1]
+        return setattr(cls, f"apply_{data_type}", func)
+
+    def _set_attributes(self, params: dict[str, Any] | None = None) -> None:
+        vars(self).update({name: value for name, value in (params or {}).items() if name != "self" and name[0] != "_"})
+
+
+class TransformList(Transform):
+    """Any `apply_...` method goes through each transform in turn."""
+
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        parts = (part for one in transforms for part in getattr(one, "transforms", [one]))
+        self.transforms = [part for part in parts if type(part) is not NoOpTransform]
+
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("apply_"):
+            return super().__getattribute__(name)
+
+        def apply(value: Any) -> Any:
+            for transform in self.transforms:
+                value = getattr(transform, name)(value)
+            return value
+
+        return apply
+
+    def __add__(self, other: Any) -> "TransformList":
+        return TransformList([self, other])
+
+    def __radd__(self, other: Any) -> "TransformList":
+        return TransformList([other, self])
+
+    def __len__(self) -> int:
+        return len(self.transforms)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.transforms)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transforms[index]
+
+    def __repr__(self) -> str:
+        return f"TransformList({self.transforms})"
+
+    def inverse(self) -> "TransformList":
+        return TransformList([transform.inverse() for transform in reversed(self.transforms)])
+
+
+class Planned(Transform):
+    """One whose change to 8-bit pixels the native core makes."""
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        raise NotImplementedError
+
+    def apply_image(self, img: Array) -> Array:
+        return self._carried_out(img, False) if _is_native(img) else self._on_any_array(img)
+
+    def apply_segmentation(self, segmentation: Array) -> Array:
+        """Labels of any type go as planes of their bytes, which nearest sampling keeps together."""
+        if _is_native(segmentation):
+            return self._carried_out(segmentation, True)
+        planes = np.ascontiguousarray(np.atleast_3d(segmentation)).view(np.uint8)
+        moved = np.dstack([self._carried_out(planes[..., i : i + 4], True) for i in range(0, planes.shape[2], 4)])
+        return moved.view(segmentation.dtype).reshape(*moved.shape[:2], *segmentation.shape[2:])
+
+    def apply_rotated_box(self, rotated_boxes: Any) -> Array:
+        origin, *units = self.apply_coords(np.array([[0.0, 0], [1, 0], [0, 1]]))
+        return moved_rotated(np.asarray(rotated_boxes, np.float64), np.transpose(units - origin), origin)
+
+    def _on_any_array(self, img: Array) -> Array:
+        raise ConfigError(
+            f"{type(self).__name__} takes uint8 images of up to four channels, not {img.dtype} {img.shape}."
+        )
+
+    def _carried_out(self, img: Array, is_labels: bool) -> Array:
+        pixels = np.atleast_3d(img)
+        canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], pixels.shape[2])
+        self.plan(canvas, is_labels)
+        result = Painter(None).pixels(canvas)
+        return result[..., 0] if img.ndim == 2 else result
+
+
+@dataclass(eq=False)
+class NoOpTransform(Transform):
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("apply_"):
+            raise AttributeError(name)
+        return lambda value: value
+
+    def apply_image(self, img: Array) -> Array:
+        return img
+
+    def apply_coords(self, coords: Array) -> Array:
+        return coords
+
+    def inverse(self) -> Transform:
+        return self
+
+
+@dataclass(eq=False)
+class HFlipTransform(Planned):
+    width: int
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        canvas.flip(False)
+
+    def apply_image(self, img: Array) -> Array:
+        return np.flip(img, -2 if img.ndim > 3 else 1)
+
+    apply_segmentation = apply_image  # type: ignore[assignment]
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.multiply(coords, (-1, 1)) + (self.width, 0))  # noqa: RUF005
+
+    def inverse(self) -> Transform:
+        return self
+
+
+@dataclass(eq=False)
+class VFlipTransform(Planned):
+    height: int
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        canvas.flip(True)
+
+    def apply_image(self, img: Array) -> Array:
+        return np.flip(img, -3 if img.ndim > 3 else 0)
+
+    apply_segmentation = apply_image  # type: ignore[assignment]
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.multiply(coords, (1, -1)) + (0, self.height))  # noqa: RUF005
+
+    def inverse(self) -> Transform:
+        return self
+
+
+@dataclass(eq=False)
+class ResizeTransform(Planned):
+    h: int
+    w: int
+    new_h: int
+    new_w: int
+    interp: Any = None
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        if (canvas.height, canvas.width) != (self.h, self.w):
+            raise ValueError(f"the image is {canvas.width}x{canvas.height}, and the resize is for {self.w}x{self.h}")
+        canvas.resize(self.new_w, self.new_h, _filter(self.interp, is_labels), True)
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.multiply(coords, (self.new_w / self.w, self.new_h / self.h)))
+
+    def inverse(self) -> Transform:
+        return ResizeTransform(self.new_h, self.new_w, self.h, self.w, self.interp)
+
+    def _on_any_array(self, img: Array) -> Array:
+        """Floats are not antialiased, as in Detectron2."""
+        torch = framework("torch")
+        planes = torch.from_numpy(np.ascontiguousarray(np.atleast_3d(img).transpose(2, 0, 1)))[None]
+        resized = torch.nn.functional.interpolate(planes, (self.new_h, self.new_w), mode=_filter(self.interp, False))
+        return np.asarray(resized[0].permute(1, 2, 0)).reshape(self.new_h, self.new_w, *img.shape[2:])
+
+
+@dataclass(eq=False)
+class CropTransform(Planned):
+    x0: int
+    y0: int
+    w: int
+    h: int
+    orig_w: int | None = None
+    orig_h: int | None = None
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        left, top = int(self.x0), int(self.y0)
+        canvas.crop(left, top, min(int(self.w), canvas.width - left), min(int(self.h), canvas.height - top))
+
+    def apply_image(self, img: Array) -> Array:
+        rows, columns = slice(self.y0, self.y0 + self.h), slice(self.x0, self.x0 + self.w)
+        return img[..., rows, columns, :] if img.ndim > 3 else img[rows, columns]
+
+    apply_segmentation = apply_image  # type: ignore[assignment]
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.subtract(coords, (self.x0, self.y0)))
+
+    def apply_polygons(self, polygons: Sequence[Array]) -> list[Array]:
+        return super().apply_polygons(masks.cut(list(polygons), self.x0, self.y0, self.x0 + self.w, self.y0 + self.h))
+
+    def inverse(self) -> Transform:
+        if self.orig_w is None or self.orig_h is None:
+            raise ConfigError("A CropTransform has an inverse only if it is given orig_w and orig_h.")
+        return PadTransform(
+            self.x0, self.y0, self.orig_w - self.x0 - self.w, self.orig_h - self.y0 - self.h, self.w, self.h
+        )
+
+
+@dataclass(eq=False)
+class PadTransform(Planned):
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+    orig_w: int | None = None
+    orig_h: int | None = None
+    pad_value: float = 0
+    seg_pad_value: int = NO_LABEL
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        canvas.pad(
+            int(self.x0), int(self.y0), int(self.x1), int(self.y1), "constant", canvas.fill((int(self.pad_value),))
+        )
+
+    def apply_image(self, img: Array) -> Array:
+        return self._padded(img, self.pad_value)
+
+    def apply_segmentation(self, segmentation: Array) -> Array:
+        return self._padded(segmentation, self.seg_pad_value)
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.add(coords, (self.x0, self.y0)))
+
+    def inverse(self) -> Transform:
+        if self.orig_w is None or self.orig_h is None:
+            raise ConfigError("A PadTransform has an inverse only if it is given orig_w and orig_h.")
+        padded = self.orig_w + self.x0 + self.x1, self.orig_h + self.y0 + self.y1
+        return CropTransform(self.x0, self.y0, self.orig_w, self.orig_h, *padded)
+
+    def _padded(self, img: Array, value: float) -> Array:
+        return np.pad(img, [(self.y0, self.y1), (self.x0, self.x1), (0, 0)][: img.ndim], constant_values=value)
+
+
+@dataclass(eq=False)
+class ExtentTransform(Planned):
+    """Maps the rectangle `src_rect`, (left, top, right, bottom), to an image of `output_size`, (height, width)."""
+
+    src_rect: Sequence[float]
+    output_size: Sequence[int]
+    interp: Any = _BILINEAR
+    fill: int = 0
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        (left, top, right, bottom), (height, width) = map(float, self.src_rect), map(int, self.output_size)
+        matrix = (right - left) / width, 0, left, 0, (bottom - top) / height, top
+        canvas.warp(
+            matrix, width, height, _filter(self.interp, is_labels), BLACK if is_labels else canvas.fill((self.fill,))
+        )
+
+    def apply_coords(self, coords: Array) -> Array:
+        start, end = np.reshape(self.src_rect, (2, 2))
+        return np.asarray((coords - start) * np.flip(self.output_size) / (end - start))
+
+
+@dataclass(eq=False)
+class RotationTransform(Planned):
+    """Turns anticlockwise by `angle` degrees. `interp` is one of OpenCV's constants."""
+
+    h: int
+    w: int
+    angle: float
+    expand: bool = True
+    center: Sequence[float] | None = None
+    interp: int | None = None
+
+    def __post_init__(self) -> None:
+        cos, sin = np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle))
+        self._linear, size = np.array([[cos, sin], [-sin, cos]]), np.array([self.w, self.h])
+        bounds = np.rint(np.abs(self._linear) @ size) if self.expand else size
+        self.bound_w, self.bound_h = map(int, bounds)
+        centre = size / 2 if self.center is None or self.expand else np.array(self.center)
+        self._shift = (bounds / 2 if self.expand else centre) - self._linear @ centre
+
+    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+        a, b, c, d, e, f = np.column_stack([self._linear.T, -self._linear.T @ self._shift]).ravel().tolist()
+        name = "nearest" if is_labels or self.interp == 0 else "bicubic" if self.interp in (2, 4) else "bilinear"
+        canvas.warp((a, b, c, d, e, f), self.bound_w, self.bound_h, name, BLACK)
+
+    def apply_coords(self, coords: Array) -> Array:
+        return np.asarray(np.reshape(coords, (-1, 2)) @ self._linear.T + self._shift)
+
+
+@dataclass(eq=False)
+class BlendTransform(NoOpTransform):
+    """src_weight * src_image + dst_weight * the image."""
+
+    src_image: Any
+    src_weight: float
+    dst_weight: float
+
+    def apply_image(self, img: Array, interp: Any = None) -> Array:
+        if img.dtype != np.uint8:
+            return np.asarray(self.src_weight * self.src_image + self.dst_weight * img)
+        blended: Array = self.src_weight * self.src_image + self.dst_weight * img.astype(np.float32)
+        return blended.clip(0, 255).astype(np.uint8)
+
+    def apply_segmentation(self, segmentation: Array) -> Array:
+        return segmentation
+
+    def inverse(self) -> Transform:
+        return NoOpTransform()
+
+
+def _is_native(img: Array) -> bool:
+    return img.dtype == np.uint8 and (img.ndim == 2 or (img.ndim == 3 and img.shape[2] <= 4))
+
+
+def _filter(interp: Any, is_labels: bool) -> str:
+    return filter_name(_NEAREST if is_labels else _BILINEAR if interp is None else interp)

@@ -1,0 +1,85 @@
+"""Stands in for the COCO part of `detectron2.data.datasets`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stoker.compat.detectron2._catalog import DatasetCatalog, MetadataCatalog
+from stoker.compat.detectron2.detection_utils import local_path
+from stoker.compat.detectron2.structures import BoxMode
+from stoker.core.errors import FormatError, printable, warn
+from stoker.media import masks
+from stoker.sources.annotated.coco import entries, naming_entry
+from stoker.sources.annotated.table import id_order, key_of_id
+from stoker.sources.formats import naming_faults
+from stoker.storage.patterns import Finder
+
+__all__ = ["load_coco_json", "register_coco_instances"]
+
+Path = str | os.PathLike[str]
+
+
+def register_coco_instances(name: str, metadata: Mapping[str, Any], json_file: Path, image_root: Path) -> None:
+    DatasetCatalog.register(name, lambda: load_coco_json(json_file, image_root, name))
+    MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type="coco", **metadata)
+
+
+def load_coco_json(
+    json_file: Path,
+    image_root: Path,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+) -> list[dict[str, Any]]:
+    """A dict for each image, by id. With a `dataset_name`, categories become labels from 0, and its metadata."""
+    records: dict[str, dict[str, Any]] = {}
+    objects: dict[str, list[dict[str, Any]]] = {}
+    categories: dict[str, Any] = {}
+    keys = ["iscrowd", "bbox", "keypoints", "category_id", *(extra_annotation_keys or ())]
+    with naming_faults(json_file):
+        for kind, number, entry in entries(file := Finder().one(local_path(json_file))):
+            with naming_entry(file, kind, number, entry):
+                if kind == "categories":
+                    categories[key_of_id(entry["id"])] = entry["id"], entry["name"]
+                elif kind == "images":
+                    if (key := key_of_id(entry["id"])) in records:
+                        raise ValueError("its id is used twice")
+                    path = os.path.join(image_root, entry["file_name"].replace("\\", "/"))
+                    sides = {side: int(entry[side]) for side in ("height", "width")}
+                    records[key] = {"file_name": path, **sides, "image_id": entry["id"]}
+                elif annotation := _annotation(entry, keys):
+                    objects.setdefault(key_of_id(entry["image_id"]), []).append(annotation)
+    if strays := objects.keys() - records.keys():
+        warn(f"{json_file}: annotations name {len(strays):,} images that are not listed, and are left out.")
+    dicts = [records[key] | {"annotations": objects.get(key, [])} for key in sorted(records, key=id_order)]
+    if dataset_name is not None:
+        labels = {key: label for label, key in enumerate(sorted(categories, key=id_order))}
+        MetadataCatalog.get(dataset_name).set(
+            thing_classes=[categories[key][1] for key in labels],
+            thing_dataset_id_to_contiguous_id={categories[key][0]: label for key, label in labels.items()},
+        )
+        for record, one in ((image, item) for image in dicts for item in image["annotations"]):
+            if (key := key_of_id(one["category_id"])) not in labels:
+                raise FormatError(
+                    printable(f"{json_file}: image {record['image_id']} has the unlisted category {key}.")
+                )
+            one["category_id"] = labels[key]
+    return dicts
+
+
+def _annotation(entry: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any] | None:
+    """None if it had polygons, and none of them is sound."""
+    one = {key: entry[key] for key in keys if key in entry}
+    if entry.get("ignore") or len(entry["bbox"]) != 4 or "category_id" not in one:
+        raise ValueError('it needs a bbox of four numbers and a category_id, and no "ignore"')
+    one["bbox"] = [float(value) if isinstance(value, str) else value for value in one["bbox"]]
+    if isinstance(one.get("iscrowd"), str):
+        one["iscrowd"] = int(one["iscrowd"].strip().lower() not in ("0", "false", ""))
+    if isinstance(mask := entry.get("segmentation"), Mapping):
+        one["segmentation"] = masks.as_runs(mask["counts"], *mask["size"]) if isinstance(mask["counts"], list) else mask
+    elif mask:
+        one["segmentation"] = [part for part in mask if len(part) % 2 == 0 and len(part) >= 6]
+        if not one["segmentation"]:
+            return None
+    if one.get("keypoints"):
+        one["keypoints"] = [value + 0.5 if i % 3 < 2 else value for i, value in enumerate(one["keypoints"])]
+    return one | {"bbox_mode": BoxMode.XYWH_ABS}

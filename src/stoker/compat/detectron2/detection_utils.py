@@ -1,0 +1,263 @@
+"""Stands in for `detectron2.data.detection_utils`: what mappers are made of."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from stoker.compat.detectron2 import _augmentations, _transforms
+from stoker.compat.detectron2._catalog import MetadataCatalog
+from stoker.compat.detectron2._random import rng
+from stoker.compat.detectron2._real import real
+from stoker.compat.detectron2.structures import (
+    BitMasks,
+    Boxes,
+    BoxMode,
+    Instances,
+    Keypoints,
+    PolygonMasks,
+    RotatedBoxes,
+)
+from stoker.core.arguments import one_of
+from stoker.core.errors import ConfigError, printable
+from stoker.device.handoff import framework
+from stoker.media import masks
+from stoker.media.decode import decode
+from stoker.ops._detection import starts_around
+
+__all__ = [
+    "SizeMismatchError",
+    "annotations_to_instances",
+    "annotations_to_instances_rotated",
+    "build_augmentation",
+    "build_transform_gen",
+    "check_image_size",
+    "check_metadata_consistency",
+    "convert_image_to_rgb",
+    "create_keypoint_hflip_indices",
+    "filter_empty_instances",
+    "gen_crop_transform_with_instance",
+    "read_image",
+    "transform_instance_annotations",
+    "transform_keypoint_annotations",
+    "transform_proposals",
+]
+
+Record = dict[str, Any]
+
+_TO_YUV = np.array([[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]])
+_theirs = real("detectron2.data.detection_utils")
+
+
+class _SizeMismatchError(ValueError):
+    """An image's size is not the one in its annotations."""
+
+
+SizeMismatchError: Any = _theirs.SizeMismatchError if _theirs else _SizeMismatchError
+
+
+def read_image(file_name: str | os.PathLike[str], format: str | None = None) -> NDArray[Any]:  # noqa: A002
+    """HWC and upright. `format` is "BGR", "YUV-BT.601", or one of Pillow's modes; by default the file's own."""
+    if format in ("RGB", "BGR", "YUV-BT.601"):
+        pixels = decode(local_path(file_name), orient=True)
+        return pixels if format == "RGB" else pixels[..., ::-1] if format == "BGR" else pixels / 255 @ _TO_YUV.T
+    with Image.open(local_path(file_name)) as image:
+        upright = ImageOps.exif_transpose(image)
+        values = np.asarray(upright.convert(format) if format else upright)
+    return values[..., None] if format == "L" else values
+
+
+def local_path(file_name: str | os.PathLike[str]) -> str:
+    """Detectron2 has handlers for names with a scheme."""
+    handlers = real("detectron2.utils.file_io") if "://" in (name := os.fspath(file_name)) else None
+    return str(handlers.PathManager.get_local_path(name)) if handlers else name
+
+
+def convert_image_to_rgb(image: Any, format: str) -> NDArray[Any]:  # noqa: A002
+    values = np.asarray(image.cpu() if hasattr(image, "cpu") else image)
+    if format == "YUV-BT.601":
+        return np.asarray(values @ np.linalg.inv(_TO_YUV).T * 255)
+    if format == "BGR":
+        return values[..., ::-1]
+    return np.asarray(Image.frombytes(format, values.shape[1::-1], values.astype(np.uint8).tobytes()).convert("RGB"))
+
+
+def check_image_size(dataset_dict: Record, image: Any) -> None:
+    """Raises `SizeMismatchError`, or fills in a width and a height that the dict lacks."""
+    height, width = image.shape[:2]
+    stated = dataset_dict.setdefault("width", width), dataset_dict.setdefault("height", height)
+    if stated != (width, height):
+        name = dataset_dict.get("file_name", "the image")
+        raise SizeMismatchError(
+            printable(f"{name} is {width}x{height}, and its annotations say {stated[0]}x{stated[1]}.")
+        )
+
+
+def transform_instance_annotations(
+    annotation: Record, transforms: Any, image_size: Sequence[int], *, keypoint_hflip_indices: Any = None
+) -> Record:
+    """Moves an annotation's box, mask and keypoints, in place. The box becomes XYXY, and is clipped."""
+    transforms = _transforms.TransformList(transforms) if isinstance(transforms, list | tuple) else transforms
+    box = transforms.apply_box(np.array([_as_corners(annotation["bbox"], annotation["bbox_mode"])]))[0]
+    annotation["bbox"] = np.minimum(np.maximum(box, 0), (image_size[1], image_size[0]) * 2)
+    annotation["bbox_mode"] = BoxMode.XYXY_ABS
+    if isinstance(mask := annotation.get("segmentation"), Mapping):
+        annotation["segmentation"] = _moved_mask(masks.from_runs(mask, *mask["size"]), transforms)
+    elif isinstance(mask, list):
+        polygons = transforms.apply_polygons([np.array(part, np.float64).reshape(-1, 2) for part in mask])
+        annotation["segmentation"] = [part.ravel() for part in polygons]
+    elif mask is not None:
+        raise ConfigError(f"A segmentation is a list of polygons or a dict of run lengths, not {type(mask).__name__}.")
+    if "keypoints" in annotation:
+        moved = transform_keypoint_annotations(annotation["keypoints"], transforms, image_size, keypoint_hflip_indices)
+        annotation["keypoints"] = moved
+    return annotation
+
+
+def transform_keypoint_annotations(
+    keypoints: Any, transforms: Any, image_size: Sequence[int], keypoint_hflip_indices: Any = None
+) -> NDArray[np.float64]:
+    """(K, 3). One that is outside the image or is not labelled becomes (0, 0, 0)."""
+    points = np.array(keypoints, np.float64).reshape(-1, 3)
+    points[:, :2] = transforms.apply_coords(points[:, :2])
+    points[((points[:, :2] < 0) | (points[:, :2] > image_size[::-1])).any(axis=1) | (points[:, 2] == 0)] = 0
+    flips = sum(any(kind.__name__ == "HFlipTransform" for kind in type(one).__mro__) for one in transforms.transforms)
+    if flips % 2 and (keypoint_hflip_indices is None or len(keypoint_hflip_indices) != len(points)):
+        raise ConfigError(f"A flip of {len(points)} keypoints needs as many keypoint_hflip_indices.")
+    return points[np.asarray(keypoint_hflip_indices)] if flips % 2 else points
+
+
+def transform_proposals(
+    dataset_dict: Record, image_shape: Sequence[int], transforms: Any, *, proposal_topk: int, min_box_size: float = 0
+) -> None:
+    """Replaces the dict's raw proposals with "proposals": the best of those that keep some size."""
+    if "proposal_boxes" not in dataset_dict:
+        return
+    corners = BoxMode.convert(
+        dataset_dict.pop("proposal_boxes"), dataset_dict.pop("proposal_bbox_mode"), BoxMode.XYXY_ABS
+    )
+    boxes = transforms.apply_box(corners).astype(np.float32).clip(0, (image_shape[1], image_shape[0]) * 2)
+    kept = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] > min_box_size).all(axis=1))[:proposal_topk]
+    scores = _tensor(dataset_dict.pop("proposal_objectness_logits")[kept], np.float32)
+    dataset_dict["proposals"] = Instances(
+        image_shape, proposal_boxes=Boxes(_tensor(boxes[kept], np.float32)), objectness_logits=scores
+    )
+
+
+def annotations_to_instances(annos: Sequence[Record], image_size: Sequence[int], mask_format: str = "polygon") -> Any:
+    boxes = np.reshape([_as_corners(one["bbox"], one["bbox_mode"]) for one in annos], (-1, 4))
+    instances = Instances(image_size, gt_boxes=Boxes(_tensor(boxes, np.float32)), gt_classes=_classes(annos))
+    if any("segmentation" in one for one in annos):
+        given = [one.get("segmentation", []) for one in annos]
+        if one_of("mask_format", mask_format, ("polygon", "bitmask")) == "bitmask":
+            patches = [_as_patch(mask, *image_size) for mask in given]
+            instances.gt_masks = BitMasks(_tensor(masks.dense(patches, *image_size), bool))
+        elif all(isinstance(mask, list) for mask in given):
+            instances.gt_masks = PolygonMasks(given)
+        else:
+            raise ConfigError('A mask is made of pixels, not polygons. Give mask_format="bitmask".')
+    if with_points := [np.reshape(one["keypoints"], (-1, 3)) for one in annos if "keypoints" in one]:
+        points = [np.reshape(one.get("keypoints", 0 * with_points[0]), (-1, 3)) for one in annos]
+        instances.gt_keypoints = Keypoints(_tensor(points, np.float32))
+    return instances
+
+
+def annotations_to_instances_rotated(annos: Sequence[Record], image_size: Sequence[int]) -> Any:
+    boxes = RotatedBoxes(_tensor(np.reshape([one["bbox"] for one in annos], (-1, 5)), np.float32))
+    boxes.clip(image_size)
+    return Instances(image_size, gt_boxes=boxes, gt_classes=_classes(annos))
+
+
+def filter_empty_instances(
+    instances: Any, by_box: bool = True, by_mask: bool = True, box_threshold: float = 1e-5, return_mask: bool = False
+) -> Any:
+    kept = framework("torch").ones(len(instances), dtype=bool)
+    if by_box:
+        kept &= instances.gt_boxes.nonempty(threshold=box_threshold)
+    if by_mask and instances.has("gt_masks"):
+        found = instances.gt_masks  # NumPy stops at the first pixel that is set, and torch does not
+        kept &= (
+            _tensor([mask.any() for mask in found.tensor.numpy()], bool)
+            if isinstance(found, BitMasks)
+            else found.nonempty()
+        )
+    left = instances if kept.all() else instances[kept]
+    return (left, kept) if return_mask else left
+
+
+def gen_crop_transform_with_instance(
+    crop_size: Sequence[int], image_size: Sequence[int], instance: Record
+) -> _transforms.CropTransform:
+    """A crop of (height, width) at a random place near the centre of an annotation."""
+    centre = np.reshape(_as_corners(instance["bbox"], instance["bbox_mode"]), (2, 2)).mean(axis=0)[::-1]
+    if (centre > image_size).any() or np.greater(crop_size, image_size).any():
+        raise ConfigError(
+            f"The annotation's centre, or the crop of {crop_size}, lies outside the image of {image_size}."
+        )
+    spans = [starts_around(*axis) for axis in zip(centre, map(int, crop_size), image_size, strict=True)]
+    top, left = (rng().randint(first, last + 1) for first, last in spans)
+    return _transforms.CropTransform(left, top, int(crop_size[1]), int(crop_size[0]))
+
+
+def create_keypoint_hflip_indices(dataset_names: str | Sequence[str]) -> list[int]:
+    """From the datasets' keypoint_names and keypoint_flip_map."""
+    names = [dataset_names] if isinstance(dataset_names, str) else dataset_names
+    for key in ("keypoint_names", "keypoint_flip_map"):
+        check_metadata_consistency(key, names)
+    metadata = MetadataCatalog.get(names[0])
+    other = dict(metadata.keypoint_flip_map) | {second: first for first, second in metadata.keypoint_flip_map}
+    return [list(metadata.keypoint_names).index(other.get(name, name)) for name in metadata.keypoint_names]
+
+
+def check_metadata_consistency(key: str, dataset_names: Sequence[str]) -> None:
+    values = [getattr(MetadataCatalog.get(name), key) for name in dataset_names]
+    if any(value != values[0] for value in values):
+        raise ConfigError(f"The datasets {list(dataset_names)} differ in their {key}.")
+
+
+def build_augmentation(cfg: Any, is_train: bool) -> list[Any]:
+    """The resize, and in training the flip, that a config asks for."""
+    given = cfg.INPUT
+    if not is_train:
+        return [_augmentations.ResizeShortestEdge(given.MIN_SIZE_TEST, given.MAX_SIZE_TEST, "choice")]
+    resize = _augmentations.ResizeShortestEdge(
+        given.MIN_SIZE_TRAIN, given.MAX_SIZE_TRAIN, given.MIN_SIZE_TRAIN_SAMPLING
+    )
+    flip = one_of("INPUT.RANDOM_FLIP", given.RANDOM_FLIP, ("horizontal", "vertical", "none"))
+    if flip == "none":
+        return [resize]
+    return [resize, _augmentations.RandomFlip(horizontal=flip == "horizontal", vertical=flip == "vertical")]
+
+
+build_transform_gen = build_augmentation
+
+
+def _as_corners(box: Any, mode: int) -> Any:
+    """Detectron2's own conversion goes through torch, which costs more than all the rest of an annotation."""
+    if mode == BoxMode.XYWH_ABS:
+        return box[0], box[1], box[0] + box[2], box[1] + box[3]
+    return box if mode == BoxMode.XYXY_ABS else BoxMode.convert(list(box), BoxMode(mode), BoxMode.XYXY_ABS)
+
+
+def _moved_mask(mask: NDArray[Any], transforms: Any) -> NDArray[np.uint8]:
+    return np.asarray(transforms.apply_segmentation(mask) == 1, np.uint8)  # padding is 255, and is no part of it
+
+
+def _as_patch(mask: Any, height: int, width: int) -> masks.Patch:
+    if isinstance(mask, list):
+        return masks.filled(masks.as_polygons(mask), height, width)
+    pixels = masks.from_runs(mask, height, width) if isinstance(mask, Mapping) else np.asarray(mask)
+    if pixels.shape != (height, width):
+        raise ConfigError(f"A mask has the shape {pixels.shape}, and its image {(height, width)}.")
+    return masks.Patch.of(pixels)
+
+
+def _classes(annos: Sequence[Record]) -> Any:
+    return _tensor([int(one["category_id"]) for one in annos], np.int64)
+
+
+def _tensor(values: Any, dtype: Any) -> Any:
+    return framework("torch").from_numpy(np.ascontiguousarray(values, dtype))

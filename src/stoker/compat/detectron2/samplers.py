@@ -1,0 +1,89 @@
+"""Stands in for `detectron2.data.samplers`. Each deals the engine's own orders out to the ranks."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker.core.arguments import integer
+from stoker.core.draws import Permutation, key_of
+from stoker.core.errors import ConfigError
+from stoker.device.handoff import framework
+from stoker.order.samplers import repeat_factors, repeated
+from stoker.order.shard import find_shard
+
+__all__ = ["InferenceSampler", "RepeatFactorTrainingSampler", "TrainingSampler"]
+
+
+class TrainingSampler:
+    """An endless stream of epochs, of which this rank gets every world-size-th index."""
+
+    def __init__(self, size: int, shuffle: bool = True, seed: int | None = None) -> None:
+        self._size, self._shuffle = integer("size", size, 1), shuffle
+        self._seed = shared_seed() if seed is None else integer("seed", seed)
+        self._rank, self._world_size = find_shard()
+
+    def __iter__(self) -> Iterator[int]:
+        stream = itertools.chain.from_iterable(self._epoch(epoch).tolist() for epoch in itertools.count())
+        return itertools.islice(stream, self._rank, None, self._world_size)
+
+    def _epoch(self, epoch: int) -> Any:
+        return (
+            Permutation(key_of("shuffle", self._seed, epoch), self._size)[:] if self._shuffle else np.arange(self._size)
+        )
+
+
+class RepeatFactorTrainingSampler(TrainingSampler):
+    """Each index comes as often in an epoch, on average, as its factor says."""
+
+    def __init__(self, repeat_factors: Any, *, shuffle: bool = True, seed: int | None = None) -> None:
+        self._factors = np.asarray(repeat_factors).astype(np.float64)
+        if (
+            self._factors.ndim != 1
+            or not np.isfinite(self._factors).all()
+            or self._factors.min() < 0
+            or not self._factors.any()
+        ):
+            raise ConfigError("repeat_factors must be finite numbers, none negative and not all zero.")
+        super().__init__(len(self._factors), shuffle, seed)
+
+    @staticmethod
+    def repeat_factors_from_category_frequency(
+        dataset_dicts: Sequence[Any], repeat_thresh: float, sqrt: bool = True
+    ) -> Any:
+        pairs = [(i, one["category_id"]) for i, record in enumerate(dataset_dicts) for one in record["annotations"]]
+        samples, labels = np.array(pairs, np.int64).reshape(-1, 2).T
+        factors = repeat_factors(samples, labels, len(dataset_dicts), repeat_thresh, 0.5 if sqrt else 1)
+        return framework("torch").from_numpy(factors.astype(np.float32))
+
+    def _epoch(self, epoch: int) -> Any:
+        return repeated(self._factors, self._seed, epoch, self._shuffle)
+
+
+class InferenceSampler:
+    """This rank's contiguous share of the indices. The larger shares come first, and nothing is padded."""
+
+    def __init__(self, size: int) -> None:
+        self._local_indices = self._get_local_indices(integer("size", size, 1), *find_shard()[::-1])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._local_indices)
+
+    def __len__(self) -> int:
+        return len(self._local_indices)
+
+    @staticmethod
+    def _get_local_indices(total_size: int, world_size: int, rank: int) -> range:
+        each, extra = divmod(total_size, world_size)
+        return range(rank * each + min(rank, extra), (rank + 1) * each + min(rank + 1, extra))
+
+
+def shared_seed() -> int:
+    """Drawn from NumPy's global generator, as in Detectron2; with several ranks, rank 0's. Every rank must call it."""
+    seeds, distributed = [int(np.random.randint(2**31))], framework("torch").distributed  # noqa: NPY002
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.broadcast_object_list(seeds)
+    elif find_shard().world > 1:
+        return 0  # the ranks cannot agree on another
+    return seeds[0]
