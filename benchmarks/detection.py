@@ -35,7 +35,7 @@ def main(annotations=SHARED / "data/coco/annotations/instances.json", images=SHA
 def with_detectron2():
     folder = PEERS / "detectron2"
     if not (folder / "ready").exists():
-        packages = ["detectron2=0.6=cpu*", "python=3.11", "psutil", "shapely", "pip"]
+        packages = ["detectron2=0.6=cpu*", "python=3.12", "psutil", "shapely", "pip"]
         subprocess.run(
             ["micromamba", "create", "--yes", "--quiet", "-c", "conda-forge", "-p", folder, *packages], check=True
         )
