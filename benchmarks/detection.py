@@ -48,7 +48,9 @@ def config(form, annotations, images):
     import torch
     from detectron2.config import get_cfg
     from detectron2.data.datasets import register_coco_instances
+    from detectron2.utils.file_io import PathManager
 
+    PathManager.set_logging(False)  # its telemetry
     torch.set_num_threads(1)
     register_coco_instances("measured", {}, annotations, images)
     cfg = get_cfg()

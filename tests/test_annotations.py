@@ -309,3 +309,10 @@ def test_proposal_pickles_hold_only_plain_data(folder, protocol):
     assert not (folder / "ran").exists()
     with pytest.raises(stoker.FormatError, match="nothing for the image 10"):
         opened(ids=[9, 11])
+
+
+def test_a_large_file_comes_from_the_cache_the_second_time(folder, cache):
+    path = saved(folder, coco() | {"info": "x" * 300_000})
+    first = summary(stoker.open(path, images=folder))
+    assert len(list(cache.glob("indexes/*.index"))) == 1
+    assert summary(stoker.open(path, images=folder)) == first

@@ -28,11 +28,11 @@ def indexed(kind: str, files: Sequence[Location], scan: Callable[[], Index]) -> 
     path = cache.path / "indexes" / f"{name}.index"
     # An .npz file has a checksum for each array, so damage of any kind shows as an error of some kind.
     with contextlib.suppress(Exception), open(path, "rb") as file, np.load(file) as stored:
-        index = {key: stored[key] for key in stored["contents"].tolist()}
+        index = {key: stored[f"arr_{number}"] for number, key in enumerate(stored["names"].tolist())}
         with contextlib.suppress(OSError):
             os.utime(path)
         return index
     index = scan()
-    arrays: dict[str, Any] = {"contents": np.array(list(index)), **index}
-    cache.save(path, sum(array.nbytes for array in arrays.values()), lambda file: np.savez(file, **arrays))
+    size = sum(array.nbytes for array in index.values())
+    cache.save(path, size, lambda file: np.savez(file, *index.values(), names=np.array(list(index))))
     return index
