@@ -13,6 +13,7 @@ from containers import write_lmdb, write_recordio, write_tar
 from pictures import output_of, python
 from PIL import Image
 from servers import Server
+from videos import write_frames, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -61,9 +62,20 @@ def test_a_pages_code_runs(page, photos, pairs, tmp_path):
         shape = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9], "segmentation": [[0, 0, 9, 0, 9, 9]]}
         coco = {"images": [image], "annotations": [shape], "categories": [{"id": 1, "name": "x"}]}
         (tmp_path / "instances.json").write_text(json.dumps(coco))
+    if page.name == "video.md":
+        write_video(tmp_path / "ucf101/run/a.mp4", 80)
+        write_frames(tmp_path / "dataset/frames/1.h5", 20)
+        (tmp_path / "dataset/video_list.txt").write_text("1 0")
+        (tmp_path / "dataset/all.txt").write_text("".join(f"frames/1.h5/{n}.png {n}\n" for n in range(20)))
     for prototxt in re.findall(r"```prototxt\n(.*?)```", page.read_text(), re.DOTALL):
         (tmp_path / "train_val.prototxt").write_text(prototxt)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     with Server(tmp_path) as server:
         code = code.replace("https://example.org", server.url)
         assert output_of(python(code + "\nprint('done')"), cwd=tmp_path).endswith("done\n")
+
+
+def test_an_lstm_tells_the_direction_by_the_order_of_the_frames():
+    *_, forwards, backwards = output_of(example("train_lstm.py")).splitlines()
+    assert float(forwards.split()[-1]) >= 0.95
+    assert float(backwards.split()[-1]) <= 0.05

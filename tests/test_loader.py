@@ -13,7 +13,7 @@ from PIL import Image
 
 import stoker
 from stoker import ops
-from stoker.loader.cores import default_threads
+from stoker.core.cores import default_threads
 
 
 def test_the_main_job(photos):

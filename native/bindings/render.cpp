@@ -119,12 +119,33 @@ color::Centring to_centring(nb::handle tuple, const color::Target& target, std::
   return centring;
 }
 
+color::Yuv to_frame(nb::handle tuple, std::deque<Exported>& arrays) {
+  Fields f(tuple);
+  color::Yuv frame{{}, {}, f.next<uint16_t>(), f.next<uint16_t>(), f.next<bool>()};
+  Fields m(f.object());
+  frame.matrix = {m.next<int16_t>(), m.next<int16_t>(), m.next<int16_t>(),
+                  m.next<int16_t>(), m.next<int16_t>(), m.next<int16_t>()};
+  for (int c = 0; c < 3; ++c) {
+    const Bytes bytes = arrays.emplace_back(f.object(), PyBUF_SIMPLE).bytes();
+    const size_t stride = f.next<uint32_t>(), width = c ? (frame.width + 1) / 2 : frame.width;
+    const size_t last_row = (frame.height - 1) >> (c ? frame.chroma_shift : 0);
+    if (!frame.width || !frame.height || last_row * stride + width > bytes.size) {
+      throw nb::value_error("a frame's plane is too small");
+    }
+    frame.plane[c] = bytes.data;
+    frame.stride[c] = stride;
+  }
+  return frame;
+}
+
 render::Job to_job(nb::handle tuple, bool wants_entry, std::deque<Exported>& arrays) {
   Fields f(tuple);
   render::Job job;
   job.wants_entry = wants_entry;
   if (const nb::handle source = f.object(); nb::isinstance<File>(source)) {
     job.encoded = nb::cast<const File*>(source);
+  } else if (nb::isinstance<nb::tuple>(source)) {
+    job.frame = to_frame(source, arrays);
   } else {
     const Exported& array = arrays.emplace_back(source, PyBUF_STRIDES);
     if (array->ndim != 3 || array->itemsize != 1) throw nb::value_error("pixels must be a uint8 HWC array");
@@ -153,7 +174,7 @@ render::Job to_job(nb::handle tuple, bool wants_entry, std::deque<Exported>& arr
 }
 
 void make_target(Target* self, nb::handle array, bool interleaved, int dtype, bool reversed,
-                 const std::vector<float>& scale, const std::vector<float>& shift) {
+                 const std::vector<float>& scale, const std::vector<float>& shift, int depth) {
   auto exported = std::make_unique<Exported>(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   const Exported& view = *exported;
   if (view->ndim != 4 || dtype < 0 || dtype > static_cast<int>(color::DType::bfloat16)) {
@@ -166,6 +187,10 @@ void make_target(Target* self, nb::handle array, bool interleaved, int dtype, bo
   target.width = to_int(view->shape[interleaved ? 2 : 3]);
   target.channels = to_int(view->shape[interleaved ? 3 : 1]);
   target.interleaved = interleaved;
+  target.depth = depth;
+  if (depth < 1 || target.images % depth || (interleaved && depth > 1)) {
+    throw nb::value_error("a target's depth does not fit its array");
+  }
   target.reversed = reversed;
   target.dtype = static_cast<color::DType>(dtype);
   const size_t channels = target.channels;

@@ -74,7 +74,7 @@ void centre_portable(const CentredRows& rows) {
 Store::Store(const Target& target, int image, const Centring& centring, Buffer& scratch)
     : target_(target),
       centring_(centring),
-      image_(target.data + image * target.image_size()),
+      image_(target.image(image)),
       scratch_(scratch.reserve(static_cast<size_t>(target.width) * target.channels)) {
   for (int c = 0; c < (target.interleaved ? 1 : target.channels); ++c) {
     for (int i = 0; i < Factors::kPeriod; ++i) {
@@ -107,8 +107,7 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   const size_t width = target_.width, row_size = width * size_of(target_.dtype);
   if (!target_.interleaved || count == 1) {
     for (int c = 0; c < count; ++c) {
-      write(ordered[c], width, factors_[c],
-            image_ + (static_cast<size_t>(c) * target_.height + y) * row_size);
+      write(ordered[c], width, factors_[c], image_ + c * target_.channel_stride() + y * row_size);
     }
     return;
   }
@@ -124,8 +123,8 @@ void Store::put_centred(int y, int count, int channel, const uint8_t* values, pt
                         bool mirrored) const {
   if (target_.reversed) channel = target_.channels - 1 - channel;
   const float* mean = centring_.mean + channel * centring_.channel_stride + y * centring_.row_stride;
-  float* out =
-      reinterpret_cast<float*>(image_) + (static_cast<size_t>(channel) * target_.height + y) * target_.width;
+  float* out = reinterpret_cast<float*>(image_ + channel * target_.channel_stride()) +
+               static_cast<size_t>(y) * target_.width;
   const CentredRows rows{values,
                          mean,
                          stride,

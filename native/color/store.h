@@ -17,8 +17,12 @@ struct Target {
   bool reversed = false;     // BGR
   DType dtype = DType::uint8;
   float scale[kMaxChannels] = {}, shift[kMaxChannels] = {};  // in the order stored
+  int depth = 1;  // this many images in a row lie channel by channel, as the frames of a clip do in NCTHW
 
-  size_t image_size() const { return static_cast<size_t>(width) * height * channels * size_of(dtype); }
+  size_t plane_size() const { return static_cast<size_t>(width) * height * size_of(dtype); }
+  size_t image_size() const { return plane_size() * channels; }
+  size_t channel_stride() const { return plane_size() * depth; }
+  uint8_t* image(int i) const { return data + (i - i % depth) * image_size() + i % depth * plane_size(); }
 };
 
 // Replaces a planar float32 target's arithmetic for one image, with (pixel - mean) * scale + shift.

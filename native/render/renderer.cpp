@@ -61,9 +61,13 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   if (job.encoded) {
     const jpeg::Header& header = header_of(*job.encoded);
     whole = {0, 0, header.width, header.height};
-    if (color::Orientation(job.orientation).transposes()) std::swap(whole.width, whole.height);
     channels = header.components;
+  } else if (job.frame.width) {
+    whole = {0, 0, job.frame.width, job.frame.height};
+    channels = 3;
   }
+  const color::Orientation orientation(job.encoded || job.frame.width ? job.orientation : 1);
+  if (orientation.transposes()) std::swap(whole.width, whole.height);
   require(!whole.empty() && channels >= 1 && channels <= kMaxChannels, "the image's shape is out of range");
   const bool to_gray = job.gray && channels == 3;
 
@@ -79,8 +83,15 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   if (region.empty()) region = {0, 0, 1, 1};  // the file must still be found good or bad
 
   Outcome outcome;
-  std::optional<Planes> pixels =
-      job.encoded ? decode(job, region, outcome) : gather(job.array, region, source_memory_);
+  std::optional<Planes> pixels;
+  if (job.encoded) {
+    pixels = decode(job, region, outcome);
+  } else if (job.frame.width) {
+    const Rect stored = orientation.stored(region, job.frame.width, job.frame.height);
+    pixels = upright(to_rgb(job.frame, stored, frame_memory_, scratch_), job.orientation);
+  } else {
+    pixels = gather(job.array, region, source_memory_);
+  }
   if (pixels && to_gray) pixels = color::adjust(*pixels, {color::Tone::gray, 0}, gray_memory_, scratch_);
   stopwatch.charge(Stopwatch::kDecode);
   outcome.irregular = !pixels;
@@ -139,8 +150,13 @@ std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outco
   if (!outcome.used_entry && job.wants_entry) {
     outcome.new_entry = jpeg::pack_entry(decoder_.notes(), header, file.digest, budget);
   }
-  if (!orientation.changes()) return pixels;
-  return gather(orientation.upright(*pixels), {0, 0, region.width, region.height}, source_memory_);
+  return upright(*pixels, job.orientation);
+}
+
+Planes Renderer::upright(const Planes& stored, int orientation) {
+  if (!color::Orientation(orientation).changes()) return stored;
+  const color::Strided view = color::Orientation(orientation).upright(stored);
+  return gather(view, {0, 0, view.width, view.height}, source_memory_);
 }
 
 void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch) {

@@ -7,6 +7,7 @@
 #include "color/adjust.h"
 #include "color/gather.h"
 #include "color/store.h"
+#include "color/yuv.h"
 #include "jpeg/decoder.h"
 #include "render/encoded.h"
 #include "resample/blur.h"
@@ -56,9 +57,10 @@ struct EntryPlace {
 };
 
 struct Job {
-  const Encoded* encoded = nullptr;  // with a header; or else `array`
+  const Encoded* encoded = nullptr;  // with a header; or else `frame`, if that has a width; or else `array`
+  color::Yuv frame;
   color::Strided array;
-  int orientation = 1;  // of `encoded`
+  int orientation = 1;  // of `encoded` or `frame`
   bool gray = false;    // turn colour into grey before the steps
   EntryPlace entry;
   bool wants_entry = false;
@@ -81,12 +83,13 @@ class Renderer {
   bool store_straight(const Job& job, Stopwatch& stopwatch);
   Rect region_for(const Output& output, const Rect& whole);
   std::optional<Planes> decode(const Job& job, const Rect& region, Outcome& outcome);
+  Planes upright(const Planes& stored, int orientation);
   void finish(const Output& output, Planes pixels, Stopwatch& stopwatch);
 
   jpeg::Decoder decoder_;
   jpeg::Checkpoints checkpoints_;
   resample::Resampler resampler_;
-  Buffer entry_memory_, source_memory_, gray_memory_, step_memory_[2], row_memory_, scratch_;
+  Buffer entry_memory_, frame_memory_, source_memory_, gray_memory_, step_memory_[2], row_memory_, scratch_;
 };
 
 }  // namespace stoker::render

@@ -237,6 +237,54 @@ void instruction_sets_agree_on_random_steps(const Fixture& fixture, Draws& draws
     CHECK(!run(file, random_program(draws, *file.header)).irregular);
 }
 
+// A region of a turned video frame, centred into one frame of a clip, is that part of the whole.
+void regions_of_frames_equal_the_whole(Draws& draws) {
+  const int width = between(draws, 1, 90), height = between(draws, 1, 40), shift = between(draws, 0, 1);
+  render::Job job;
+  job.orientation = between(draws, 1, 8);
+  job.frame = {{}, {}, width, height, shift, {128, 9539, 13075, -3209, -6660, 16525}};
+  Content planes[3];
+  for (int c = 0; c < 3; ++c) {
+    job.frame.stride[c] = c ? (width + 1) / 2 : width;
+    planes[c].resize(job.frame.stride[c] * (c ? (height + shift) >> shift : height));
+    for (uint8_t& value : planes[c]) value = draws.below(256);
+    job.frame.plane[c] = planes[c].data();
+  }
+  const auto painted = [&job](const Rect& rect, Isa isa) {
+    select_isa(isa);
+    const size_t area = static_cast<size_t>(rect.width) * rect.height;
+    const std::vector<float> mean(3 * area, 0.5f);
+    std::vector<float> clip(6 * area);
+    const color::Target target{reinterpret_cast<uint8_t*>(clip.data()),
+                               2,
+                               rect.width,
+                               rect.height,
+                               3,
+                               false,
+                               false,
+                               color::DType::float32,
+                               {},
+                               {},
+                               2};
+    job.outputs = {{crop(rect).steps,
+                    &target,
+                    1,
+                    {mean.data(), static_cast<ptrdiff_t>(area), rect.width, {1, 1, 1}, {}}}};
+    render::Stopwatch stopwatch;
+    render::Renderer().run(job, stopwatch);
+    return clip;
+  };
+  const Rect all = job.orientation < 5 ? Rect{0, 0, width, height} : Rect{0, 0, height, width};
+  const Rect rect = random_rect(draws, all.width, all.height);
+  const std::vector<float> whole = painted(all, Isa::portable), part = painted(rect, supported_isas().back());
+  for (int i = 0; i < static_cast<int>(part.size()); ++i) {
+    const int x = i % rect.width, y = i / rect.width % rect.height, plane = i / rect.width / rect.height;
+    CHECK(part[i] == whole[(plane * all.height + rect.y + y) * all.width + rect.x + x]);
+    CHECK((part[i] == 0) == (plane % 2 == 0));
+  }
+  checksum = digest({reinterpret_cast<const uint8_t*>(whole.data()), whole.size() * 4}, checksum).key;
+}
+
 void colour_conversion_agrees_for_every_chroma() {
   for (int cb = 0; cb < 256; ++cb) {
     Content first;
@@ -275,6 +323,7 @@ int main(int count, char** arguments) {
     mutated_entries_are_refused_or_harmless(fixture, draws, rounds);
     instruction_sets_agree_on_random_steps(fixture, draws, rounds);
   }
+  for (int round = 0; round < rounds; ++round) regions_of_frames_equal_the_whole(draws);
   colour_conversion_agrees_for_every_chroma();
   CHECK(decoded * 20 > paths.size() * rounds);  // or the mutations test the header parser alone
   std::printf("%zu files, %zu mutations decoded, checksum %016llx\n", paths.size(), decoded,

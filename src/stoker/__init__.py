@@ -9,12 +9,14 @@ from stoker.media.decode import decode
 from stoker.order.samplers import BlockShuffle, RepeatFactor, Sampler, Weighted
 from stoker.sources.derived import concat, split, subset
 from stoker.sources.formats import open  # noqa: A004
+from stoker.sources.video.clips import Clips
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
     "BlockShuffle",
+    "Clips",
     "ConfigError",
     "FormatError",
     "Loader",

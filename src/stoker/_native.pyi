@@ -63,7 +63,10 @@ class File:
     def content(self) -> bytes: ...
 
 class Target:
-    """A contiguous array of images to store into. `dtype` counts uint8, float32, float16, bfloat16."""
+    """A contiguous array of images to store into. `dtype` counts uint8, float32, float16, bfloat16.
+
+    Each `depth` images in a row lie channel by channel, whatever the array's shape says.
+    """
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Target:
         bgr: bool,
         scale: Sequence[float],
         shift: Sequence[float],
+        depth: int,
         /,
     ) -> None: ...
 
@@ -87,7 +91,7 @@ def render(
 ) -> tuple[list[int], list[tuple[int, bytes]], int, list[float]]:
     """Runs jobs of the form (source, orientation, gray, entry, outputs).
 
-    source: a `File` that has a size, or a uint8 HWC array with any strides.
+    source: a `File` that has a size, a uint8 HWC array with any strides, or a frame from `stoker.media.video.color`.
     entry: None, a seek-cache entry, or the (descriptor, offset, size) at which one may lie.
     outputs: a list of (steps, target, image, centring); `stoker.core.plan` makes the steps.
     centring: None, or (mean, scale, shift) with a float32 CHW mean, for a planar float32 target.

@@ -24,6 +24,8 @@ def check(data: Data, /, *, threads: Threads = None, as_json: Json = False, open
         findings = sweep.check(source, threads, advance)
     errors, classes = findings.errors, class_counts(source)
     sides = {name: _spread(findings.sizes, axis) for axis, name in enumerate(("width", "height")) if findings.sizes}
+    if findings.lengths:
+        sides["frames"] = _spread(Counter({(length, 0): count for length, count in findings.lengths.items()}), 0)
     if as_json:
         bad = [{"index": error.index, "path": error.path, "cause": error.reason} for error in errors]
         facts = {"samples": len(source), "bad": bad, "annotations": problems, "classes": classes, **sides}

@@ -13,6 +13,7 @@ from stoker.cli.printing import progress_bar, show_errors
 from stoker.convert.conversion import Conversion
 from stoker.convert.destination import Destination
 from stoker.core.errors import ConfigError, printable
+from stoker.core.survey import holds_videos
 from stoker.storage.patterns import Finder
 from stoker.storage.remote import is_url
 
@@ -52,6 +53,8 @@ def convert(
         raise ConfigError(f"--resize takes a number or HEIGHTxWIDTH, not {resize!r}.")
     target = Destination.checked(destination, to, shard_size, overwrite)
     source = opening.open(data)
+    if holds_videos(source):
+        raise ConfigError(printable(f"{data} holds videos, and only images can be converted."))
     for place in [] if is_url(data) else Finder().all(data):
         target.check_apart(place.path)
     size = None if resize is None else tuple(map(int, resize.split("x")))

@@ -4,6 +4,7 @@ from stoker.cli.options import PLAIN, Data, Opening, Threads
 from stoker.cli.printing import byte_size, progress_bar, show_errors, show_rows
 from stoker.core.caches import cache_folder
 from stoker.core.errors import ConfigError
+from stoker.core.survey import holds_videos
 from stoker.loader import sweep
 
 
@@ -14,9 +15,14 @@ def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -
         raise ConfigError("STOKER_CACHE is off, so there is no cache to fill.")
     source = opening.open(data)
     with progress_bar("Indexing", len(source)) as advance:
-        findings = sweep.check(source, threads, advance)
+        findings = sweep.check(
+            source, threads, advance, every_frame=getattr(source, "format", "") in ("frames", "lrcn")
+        )
     tally, errors = findings.tally, findings.errors
     show_errors(errors)
+    if holds_videos(source):
+        show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
+        return
     show_rows(
         [
             ("indexed now", f"{tally.cache_added:,}"),

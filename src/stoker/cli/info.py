@@ -1,19 +1,25 @@
 """`stoker info`."""
 
+from typing import Any
+
 import stoker
 from stoker.cli.options import PLAIN, Data, Json, Opening
 from stoker.cli.printing import show_json, show_rows, some_of
-from stoker.core.survey import classes_of, fingerprint_of
+from stoker.core.survey import classes_of, fingerprint_of, holds_videos
+from stoker.sources.video.inspection import inspect_all
 
 
 def info(data: Data, /, *, as_json: Json = False, opening: Opening = PLAIN) -> None:
-    """Show a dataset's format, size, classes, and the fields of a sample."""
+    """Show a dataset's format, size, classes, and the fields of a sample, or of a clip of one frame."""
     source = opening.open(data)
     classes = classes_of(source)
-    with stoker.Loader(source, layout="NHWC", threads=0, shard=(0, 1)) as loader:
+    video = _first_video(source) if holds_videos(source) else {}
+    shown = stoker.Clips(source, 1) if video else source
+    with stoker.Loader(shown, layout="NHWC", threads=0, shard=(0, 1)) as loader:
         fields = {name: {"dtype": str(spec.dtype), "shape": spec.shape[1:]} for name, spec in loader.spec.items()}
     if as_json:
         facts = {"format": source.format, "samples": len(source), "classes": classes, "fields": fields}
+        facts |= {"first_video": video} if video else {}
         show_json({**facts, "fingerprint": fingerprint_of(source)})
         return
     show_rows(
@@ -21,6 +27,14 @@ def info(data: Data, /, *, as_json: Json = False, opening: Opening = PLAIN) -> N
             ("format", source.format),
             ("samples", f"{len(source):,}"),
             ("classes", f"{len(classes):,}: {some_of(classes)}" if classes else "none named"),
+            *((f"first video's {name}", value) for name, value in video.items() if value),
             *((f"field {name}", f"{field['dtype']} {field['shape'] or 'scalar'}") for name, field in fields.items()),
         ]
     )
+
+
+def _first_video(source: Any) -> dict[str, Any]:
+    [found] = inspect_all(source, range(1), False, 1, lambda _: None)
+    if isinstance(found, stoker.SampleError):
+        raise found
+    return {**found._asdict(), "rate": found.rate and round(found.rate, 3)}

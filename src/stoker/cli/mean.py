@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from stoker import ops
-from stoker.cli.options import PLAIN, Count, Data, Json, Opening, Threads, at_most
+from stoker.cli.options import PLAIN, USUAL_CLIPS, Count, Cutting, Data, Json, Opening, Threads, at_most
 from stoker.cli.printing import progress_bar, show_json, show_rows
 from stoker.core.errors import ConfigError, warn
 from stoker.loader import sweep
@@ -23,15 +23,18 @@ def mean(
     threads: Threads = None,
     as_json: Json = False,
     opening: Opening = PLAIN,
+    cutting: Cutting = USUAL_CLIPS,
 ) -> None:
     """Give each channel's mean and std over all pixels, on the 0 to 1 scale that Normalize takes.
+
+    Of each video it takes the middle clip.
 
     Args:
         size: First resize the short side to this and crop the central square, so that all images count alike.
         samples: Use at most this many, chosen at random.
         output: Write the mean image to this .binaryproto file, as Caffe's compute_image_mean does, and give its means.
     """
-    source = at_most(opening.open(data), samples)
+    source = cutting.of(at_most(opening.open(data), samples), "even")
     recipe = [ops.Resize(size), ops.CenterCrop(size)] if size else []
     if output and output.suffix != ".binaryproto":
         raise ConfigError(f"{output} must end in .binaryproto.")

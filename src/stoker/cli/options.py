@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 
 import stoker
 from stoker import ops
+from stoker.core.survey import holds_videos
 from stoker.sources.annotated import source as annotated
 
 Data = Annotated[str, Parameter(help="A dataset: a folder, a file, a URL, or a quoted pattern for its shards.")]
@@ -27,7 +28,7 @@ RecipeName = Annotated[
 @dataclass(frozen=True)
 class Opening:
     format: str | None = None
-    """Such as folder, list, lmdb, leveldb, recordio, tar or parquet. By default the content decides."""
+    """Such as folder, list, lmdb, tar or videos. By default the content decides; folders of frames need frames."""
     root: str | None = None
     """Where a list's relative paths start. By default, the list's folder."""
     classes: list[str] | None = None
@@ -40,6 +41,8 @@ class Opening:
     """The folder of the images that annotations name."""
     masks: bool = False
     """Give objects' masks too."""
+    pattern: str | None = None
+    """A glob that chooses the frames in a video's folder."""
     encoding: str | None = None
     """That of a list, if it is neither UTF-8 nor UTF-16."""
     color: Literal["rgb", "bgr", "gray"] | None = None
@@ -78,6 +81,25 @@ def recipe_named(name: str, size: int | None, source: Any) -> list[Any]:
         return [ops.Resize(round(size * 256 / 224)), ops.CenterCrop(size), normalize]
     crop = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]
     return [*crop, ops.RandAugment(), normalize, ops.RandomErasing(0.25)] if name == "full" else [*crop, normalize]
+
+
+@Parameter(name="*", group="Cutting videos")
+@dataclass(frozen=True)
+class Cutting:
+    length: Count = 16
+    """The frames in a clip. A video that is too short repeats its last."""
+    stride: Count = 1
+    """2 takes every second frame."""
+
+    def of(self, source: Any, sampling: str = "random", least: int = 1) -> Any:
+        """Clips of a source of videos, at least `least` of them; any other source as it is."""
+        if not holds_videos(source):
+            return source
+        count = -(-least // len(source))
+        return stoker.Clips(source, self.length, self.stride, sampling=sampling, count=count, short="repeat")
+
+
+USUAL_CLIPS = Cutting()
 
 
 def at_most(source: Any, samples: int | None) -> Any:

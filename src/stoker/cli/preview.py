@@ -7,9 +7,10 @@ from cyclopts import Parameter, validators
 from PIL import Image
 
 import stoker
-from stoker.cli.options import PLAIN, Count, Data, Opening, RecipeName, recipe_named
+from stoker.cli.options import PLAIN, USUAL_CLIPS, Count, Cutting, Data, Opening, RecipeName, recipe_named
 from stoker.core.errors import ConfigError, printable
 from stoker.core.sheet import contact_sheet
+from stoker.core.survey import holds_videos
 from stoker.sources.annotated import source as annotated
 
 
@@ -20,21 +21,24 @@ def preview(
     output: Annotated[Path, Parameter(alias="-o")] = Path("preview.png"),
     recipe: RecipeName = "train",
     size: Count = 224,
-    count: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=512))] = 32,
+    count: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=512))] = None,
     seed: int = 0,
     opening: Opening = PLAIN,
+    cutting: Cutting = USUAL_CLIPS,
 ) -> None:
-    """Save a labelled contact sheet of augmented samples, with their boxes, masks and keypoints.
+    """Save a labelled contact sheet of augmented samples, with their boxes, masks and keypoints; of clips, as strips.
 
     Args:
         output: The picture to write.
         size: The side of the crop.
-        count: How many samples to show.
+        count: How many samples to show: by default 32 images, or 8 clips.
         seed: Decides the samples and their augmentation.
     """
     if output.suffix.lower() not in Image.registered_extensions():
         raise ConfigError(f"{output} must end in an image's suffix, such as .png or .jpg.")
     source = opening.open(data)
+    count = min(count or 8, 32) if holds_videos(source) else count or 32
+    source = cutting.of(source)
     if isinstance(source, annotated.Annotated) and source._has_every_mask():
         source._masks = source._masks or True
     ops = recipe_named(recipe, size, source)

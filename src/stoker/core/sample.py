@@ -38,6 +38,13 @@ class Stored(NamedTuple):
     channels_last: bool = False  # an array is HWC, whatever its shape suggests
 
 
+class Uncut(dict[str, Any]):
+    """The fields of a video, of which a clip is still to be chosen."""
+
+    name: str | None
+    cut: Callable[[Any, Any], Sample]  # takes the row and the seek cache
+
+
 def checked_source(source: Any) -> Source:
     if isinstance(source, str | bytes | os.PathLike):
         raise ConfigError(f"{source!r:.200} is a path, not a source. Open it first, with stoker.open.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -15,6 +15,7 @@ from stoker.core.targets import GEOMETRIC, NO_LABEL, corners_of
 
 MOST_TILES = 64
 _COLORS = np.array([ImageColor.getrgb(f"hsv({137 * i % 360}, 85%, 100%)") for i in range(24)], np.uint8)
+_MOST_STRIPS, _MOST_FRAMES = 32, 16
 _LEAST_SIDE, _MOST_SIDE, _CAPTION, _GAP = 96, 256, 18, 4
 
 
@@ -32,6 +33,8 @@ class Look:
 def contact_sheet(fields: Mapping[str, Any], valid: Any, looks: Sequence[Look], most: int = MOST_TILES) -> Image.Image:
     """The first `most` images, with a row's views side by side."""
     views = fields["image"] if isinstance(fields["image"], list) else [fields["image"]]
+    if "T" in looks[0].layout:
+        return _strips(views[0], fields, valid, looks[0], most)
     rows = min(len(views[0]), max(most // len(views), 1))
     tiles = [
         (
@@ -41,11 +44,28 @@ def contact_sheet(fields: Mapping[str, Any], valid: Any, looks: Sequence[Look], 
         for row in range(rows)
         for view, look in zip(views, looks, strict=True)
     ]
+    return _laid_out(tiles, len(views) * math.ceil(min(math.sqrt(2 * len(tiles)), len(tiles), 8) / len(views)))
+
+
+def _strips(clips: Any, fields: Mapping[str, Any], valid: Any, look: Look, most: int) -> Image.Image:
+    """A clip in each row, under the numbers of its frames. A long clip shows evenly spread frames."""
+    clips = _on_host(clips).transpose([look.layout.index(axis) for axis in "NTHWC"])[: min(most, _MOST_STRIPS)]
+    times = np.unique(np.linspace(0, clips.shape[1] - 1, _MOST_FRAMES).round().astype(int)).tolist()
+    tiles = []
+    for row, clip in enumerate(clips):
+        numbers = _on_host(fields["frame"][row]) if len(fields.get("frame", [()])[0]) == len(clip) else None
+        for time in times:
+            name = "" if time else _caption(fields.get("label"), valid, row, look.classes)
+            number = "" if numbers is None else f"#{numbers[time]}"
+            tiles.append((_picture(clip[time], replace(look, layout="NHWC")), f"{number} {name}".strip()))
+    return _laid_out(tiles, len(times), _MOST_SIDE // 2)
+
+
+def _laid_out(tiles: list[tuple[Image.Image, str]], columns: int, most_side: int = _MOST_SIDE) -> Image.Image:
     longest = max(max(picture.size) for picture, _ in tiles)
-    zoom = math.ceil(_LEAST_SIDE / longest) if longest <= _MOST_SIDE else _MOST_SIDE / longest
+    zoom = math.ceil(_LEAST_SIDE / longest) if longest <= most_side else most_side / longest
     width = max(_LEAST_SIDE, *(math.ceil(picture.width * zoom) for picture, _ in tiles))
     height = max(math.ceil(picture.height * zoom) for picture, _ in tiles)
-    columns = len(views) * math.ceil(min(math.sqrt(2 * len(tiles)), len(tiles), 8) / len(views))
     across, down = width + _GAP, height + _CAPTION + _GAP
 
     sheet = Image.new("RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white")

@@ -25,6 +25,21 @@ def blocks_of(source: Source) -> Blocks | None:
     return source._blocks() if hasattr(source, "_blocks") else None
 
 
+def holds_videos(source: Source) -> bool:
+    return getattr(source, "_holds_videos", False)
+
+
+def has_lanes(source: Source) -> bool:
+    """Whether its samples come in runs, each of which stays in one row from step to step, as consecutive clips do."""
+    return getattr(source, "_run_starts", None) is not None
+
+
+def ordered_part(source: Any) -> Source:
+    """What a sampler orders: the videos of consecutive clips, and else the source itself."""
+    part: Source = source.videos if has_lanes(source) else source
+    return part
+
+
 def key_of_sample(source: Source, index: int) -> str:
     """What the dataset calls a sample."""
     return str(source.key(index) if hasattr(source, "key") else index)

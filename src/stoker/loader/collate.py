@@ -92,5 +92,9 @@ def _stack(key: str, values: list[Any], name: Callable[[int], str]) -> Any:
 
 
 def _outline(views: tuple[Form, ...]) -> str:
-    shapes = [f"{f.width}x{f.height} with {f.channels} {'float' if f.floats else 'uint8'} channels" for f in views]
+    shapes = [
+        f"{f'{f.frames} frames of ' if f.frames else ''}{f.width}x{f.height} with {f.channels} "
+        f"{'float' if f.floats else 'uint8'} channels"
+        for f in views
+    ]
     return " and ".join(shapes) or "without an image"

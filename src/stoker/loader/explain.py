@@ -43,6 +43,11 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         f"Order: {describe(schedule.sampler)}{grouping}, seed {schedule.seed}; rank {rank} of {world}; "
         f"batches of {schedule.batch_size}; {steps}",
         "Decode: only the region that the first ops need, for baseline JPEG; other files by Pillow",
+        *(
+            ["Clips: one plan for all frames; video files by FFmpeg, from the nearest key frame"]
+            if kind == "clips"
+            else []
+        ),
         "Ops:" if settings.recipe.nodes or settings.recipe.padding else "Ops: none",
         *_lines([*settings.recipe.per_sample, *settings.recipe.per_batch], settings, "  "),
         *([f"  {settings.recipe.padding!r}: a copy into the batch"] if settings.recipe.padding else []),

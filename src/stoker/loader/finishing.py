@@ -1,6 +1,6 @@
 """From finished rows to what the user gets: collating, the ops on whole batches, and the output's types."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from stoker.device.handoff import hand_off
 from stoker.loader.assembly import Rows
 from stoker.loader.collate import collate
 from stoker.loader.workshop import Settings
-from stoker.media.stack import Stack, narrow
+from stoker.media.stack import Form, Stack, arranged, narrow
 from stoker.ops._mixing import Mix, blend
 from stoker.order.schedule import Step
 
@@ -58,7 +58,7 @@ def mix(settings: Settings, batch: Collated, images: list[Any]) -> None:
     if len(images) != 1 or not isinstance(batch.fields.get("label"), np.ndarray):
         raise ConfigError('MixUp and CutMix need samples with one image and a numeric "label".')
     labels = batch.fields["label"] = _shares(settings, batch.fields["label"])
-    planar = images[0] if settings.layout == "NCHW" else images[0].swapaxes(1, 3).swapaxes(2, 3)
+    planar = arranged(images[0], batch.rows.stacks[0].layout, "NTCHW")
     for node, draws in settings.recipe.mixes(batch.step.rows[0].key):
         blend(labels, node.op._mix(planar, draws))
 
@@ -74,7 +74,7 @@ def to_output(settings: Settings, batch: Collated) -> Any:
 def wrap(settings: Settings, batch: Collated, images: list[Any], convert: Callable[[Any], Any]) -> Batch:
     """Makes the `Batch`, from images that are converted already."""
     rows = batch.rows
-    fields = {"image": images if len(images) > 1 else images[0]} if images else {}
+    fields = _named(images, [stack.form for stack in rows.stacks])
     fields |= {
         name: _each(value, convert) if type(value) is _Owns else convert(value) for name, value in batch.fields.items()
     }
@@ -94,6 +94,12 @@ def as_tuple(settings: Settings, batch: Any) -> Any:
     return _picked(settings.fields, {"index": batch.index, "valid": batch.valid, **batch})
 
 
+def _named(images: list[Any], forms: Sequence[Form]) -> dict[str, Any]:
+    if len(images) > 1 and forms[0].field == forms[1].field:
+        return {"image": images}
+    return {form.field: image for form, image in zip(forms, images, strict=True)}
+
+
 def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
     return [_each(item, convert) for item in value] if isinstance(value, list) else convert(value)
 
@@ -108,8 +114,11 @@ def _samples(settings: Settings, rows: Rows) -> list[Any]:
     """What the user's `collate` gets: a dict for each row, or a tuple if `fields` is given."""
     samples: list[Any] = []
     for row, valid in zip(rows.done, rows.valid.tolist(), strict=True):
-        images = [hand_off(stack.array[0], settings.output, stack.dtype == "bfloat16") for stack in row.own or ()]
-        sample = {"image": images if len(images) > 1 else images[0]} if images else {}
+        images = [
+            hand_off(stack.array.squeeze(stack.layout.index("N")), settings.output, stack.dtype == "bfloat16")
+            for stack in row.own or ()
+        ]
+        sample = _named(images, row.forms)
         for name, value in row.fields.items():
             if type(value) is Own:
                 sample[name] = _each(

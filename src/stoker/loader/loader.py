@@ -12,13 +12,13 @@ import numpy as np
 
 from stoker.core.arguments import integer, one_of
 from stoker.core.batch import FieldSpec
+from stoker.core.cores import default_threads
 from stoker.core.errors import ConfigError, SampleError, StokerError, warn
 from stoker.core.sample import Source, checked_source
-from stoker.core.survey import fingerprint_of
+from stoker.core.survey import fingerprint_of, has_lanes, holds_videos, ordered_part
 from stoker.device.cuda import checked_device
 from stoker.device.handoff import OUTPUTS, framework
 from stoker.loader import state
-from stoker.loader.cores import default_threads
 from stoker.loader.engine import Engine
 from stoker.loader.explain import explain
 from stoker.loader.faults import Faults
@@ -55,7 +55,7 @@ class Loader:
         threads: By default this rank's share of the cores. With 0, batches are made in the calling thread.
         prefetch: How many batches are made ahead. By default 2, or more if they are too small to share out.
         executor: "processes" runs the source and the ops in a process for each thread.
-        layout: "NCHW" or "NHWC".
+        layout: Of images, "NCHW" or "NHWC". Of clips, "NTCHW", "NCTHW", "TNCHW", "NTHWC" or "TNHWC".
         dtype: Of images. By default uint8, or float32 after `Normalize`; also float16 and bfloat16.
         collate: Makes the batch from the list of its samples, which may then differ in size.
         output: "numpy", "torch" or "jax".
@@ -112,6 +112,10 @@ class Loader:
         framework(self._settings.output)
         if len(source) == 0:
             raise ConfigError("The source has no samples.")
+        if holds_videos(source):
+            raise ConfigError("The source holds whole videos. Cut them first: stoker.Clips(source, length=16).")
+        if group_by and has_lanes(source):
+            raise ConfigError("Consecutive clips keep their rows, so they cannot be grouped.")
         if shard is None and (world := launched_world_size()) > 1:
             warn(
                 f'WORLD_SIZE is {world} and no shard is given, so every rank gets the same batches. Give shard="auto".'
@@ -296,12 +300,17 @@ class Loader:
 
     @property
     def _group_size(self) -> int | None:
-        return None if self._last_schedule.is_wide is None else self._schedule.shard.world * self.batch_size
+        matters = self._last_schedule.is_wide is not None or has_lanes(self.dataset)
+        return self._schedule.shard.world * self.batch_size if matters else None
 
     @cached_property
     def _identity(self) -> state.Identity:
         source, sampler = self._settings.source, self._last_schedule.sampler
-        return {"samples": len(source), "fingerprint": fingerprint_of(source), "order": identify(sampler, source)}
+        return {
+            "samples": len(source),
+            "fingerprint": fingerprint_of(source),
+            "order": identify(sampler, ordered_part(source)),
+        }
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from stoker.core.errors import BadImageError, FormatError, SampleError, sample_error
-from stoker.core.sample import Sample, Source, Stored, locator
+from stoker.core.errors import BadImageError, ConfigError, FormatError, SampleError, StorageError, sample_error
+from stoker.core.sample import Sample, Source, Stored, Uncut, locator
 from stoker.media.arrays import is_something_else
-from stoker.media.canvas import Canvas
+from stoker.media.canvas import CLIP_FIELD, Canvas
 from stoker.media.painter import PLAN, READ, Painter
 from stoker.ops._recipe import OpError, Recipe
 from stoker.order.schedule import Row
@@ -32,7 +32,7 @@ class Preparer:
         tally, start = painter.tally, time.perf_counter()
         fetched, from_afar = fetch(self._locate, [row.index for row in rows])
         samples = [
-            self._fault(row.index, sample) if isinstance(sample, Exception) else sample
+            sample if type(sample) is dict else self._resolved(row, sample, painter)
             for row, sample in zip(rows, fetched, strict=True)
         ]
         tally.from_afar |= from_afar
@@ -51,6 +51,8 @@ class Preparer:
                 if isinstance(canvas, BadImageError):
                     raise canvas
                 canvas.fields = sample
+                if canvas.frames:
+                    canvas.field = sample.pop(CLIP_FIELD, canvas.field)
                 self._recipe.plan(canvas, row.key, tally)
                 results.append(canvas)
             except (BadImageError, OpError) as error:
@@ -61,6 +63,16 @@ class Preparer:
 
     def stop(self) -> None:
         """It holds nothing that needs stopping."""
+
+    def _resolved(self, row: Row, sample: Sample | Exception, painter: Painter) -> Sample | SampleError:
+        if not isinstance(sample, Uncut):
+            return self._fault(row.index, sample) if isinstance(sample, Exception) else sample
+        try:
+            return sample.cut(row, painter.cache)
+        except (ConfigError, MemoryError, StorageError):
+            raise
+        except Exception as error:
+            return sample_error(row.index, sample.name, getattr(error, "op", "read"), error)
 
     def _fault(self, index: int, error: Exception) -> SampleError:
         return sample_error(index, _file_in(error) or self._listed_path(index), "read", error)

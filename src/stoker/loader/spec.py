@@ -13,14 +13,14 @@ def spec_of(settings: Settings, sample: Done, batch_size: int) -> dict[str, Fiel
     """Several views are named "image[0]", "image[1]" and so on. A field that becomes a list has the dtype object."""
     specs, fixed = [], None if settings.recipe.padding else 1
     for view, form in enumerate(sample.forms):
-        sides = {"N": batch_size, "C": form.channels, "H": fixed and form.height, "W": fixed and form.width}
-        dtype = settings.final_dtype(form)
+        layout, dtype = form.layout(settings.layout), settings.final_dtype(form)
+        sides = zip(layout, form.shape(batch_size, layout), strict=True)
         specs.append(
             FieldSpec(
-                "image" if len(sample.forms) == 1 else f"image[{view}]",
-                tuple(sides[axis] for axis in settings.layout),
+                form.field if [other.field for other in sample.forms].count(form.field) == 1 else f"image[{view}]",
+                tuple(fixed and side if axis in "HW" else side for axis, side in sides),
                 dtype if dtype == "bfloat16" else np.dtype(dtype),
-                settings.layout,
+                layout,
             )
         )
     for name, value in collate([sample.fields], str).items():

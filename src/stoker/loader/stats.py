@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stoker import _native
-from stoker.loader.cores import default_threads
+from stoker.core.cores import default_threads
 from stoker.loader.engine import Delivery
 from stoker.loader.workshop import Settings
 from stoker.media.painter import COLLATE, DECODE, PLAN, READ, STORE, TARGETS, Tally

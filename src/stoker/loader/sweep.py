@@ -9,15 +9,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.core.cores import default_threads
 from stoker.core.errors import BadImageError, ConfigError, SampleError, printable
 from stoker.core.sample import Source
-from stoker.loader.cores import default_threads
+from stoker.core.survey import holds_videos
 from stoker.loader.preparer import Preparer
 from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter, Tally
 from stoker.media.seek_cache import seek_cache
 from stoker.ops._recipe import Recipe
 from stoker.order.schedule import Row
+from stoker.sources.video.inspection import inspect_all
 
 T = TypeVar("T")
 Advance = Callable[[int], object]  # is told how many more samples are done
@@ -29,13 +31,22 @@ _CHUNK = 8
 class Findings:
     errors: list[SampleError] = field(default_factory=list)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)  # of (width, height)
+    lengths: Counter[int] = field(default_factory=Counter)  # of videos, in frames
     tally: Tally = field(default_factory=Tally)
     cache_trouble: str | None = None
 
 
-def check(source: Source, threads: int | None, advance: Advance) -> Findings:
+def check(source: Source, threads: int | None, advance: Advance, every_frame: bool = True) -> Findings:
     """Finds every sample good or bad, as a loader would, and fills the seek cache on the way."""
     findings = Findings()
+    if holds_videos(source):
+        for found in inspect_all(source, range(len(source)), every_frame, threads, advance):
+            if isinstance(found, SampleError):
+                findings.errors.append(found)
+            else:
+                findings.sizes[found.width, found.height] += 1
+                findings.lengths[found.frames] += 1
+        return findings
     findings.sizes.update(filter(None, sweep(source, (), verdict, findings, threads, advance)))
     return findings
 
@@ -60,7 +71,7 @@ def channel_moments(
 def mean_image(source: Source, ops: Any, threads: int | None, advance: Advance) -> tuple[NDArray[Any], Findings]:
     """The mean of the good samples at each pixel, as HWC in RGB order, on the images' own scale."""
     findings, total, count = Findings(), None, 0
-    for name, pixels in sweep(source, ops, lambda canvas: (canvas.name, _pixels(canvas)), findings, threads, advance):
+    for name, pixels in sweep(source, ops, lambda canvas: (canvas.name, _still(canvas)), findings, threads, advance):
         total = np.zeros(pixels.shape) if total is None else total
         if pixels.shape != total.shape:
             raise ConfigError(
@@ -87,6 +98,10 @@ def _pixels(canvas: Canvas) -> NDArray[Any]:
     if canvas.source is None:
         raise ConfigError("The mean is taken of images, and the samples have none.")
     return canvas.pixels()
+
+
+def _still(canvas: Canvas) -> NDArray[Any]:
+    return _pixels(canvas).mean(axis=0) if canvas.frames else _pixels(canvas)
 
 
 def _histogram(canvas: Canvas) -> NDArray[np.int64]:

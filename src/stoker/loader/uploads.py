@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stoker.device.cuda import SideStream, Transfer
 from stoker.loader.finishing import Collated, mix, to_output, wrap
 from stoker.loader.workshop import Settings
-from stoker.media.stack import Stack
+from stoker.media.stack import Stack, arranged
 
 
 class Uploads:
@@ -50,14 +50,14 @@ class Uploads:
         if not stack.defers:
             return images
         images = images.float()
-        pixels = images.permute(0, 2, 3, 1) if stack.layout == "NCHW" else images
+        pixels = arranged(images, stack.layout, "NTHWC")
         pixels.mul_(transfer.send(np.array(stack.scale, np.float32))).add_(
             transfer.send(np.array(stack.shift, np.float32))
         )
         for row, patches in stack.deferred.items():
             for left, top, width, height, values in patches:
                 ordered = values[..., ::-1] if stack.form.bgr else values
-                pixels[row, top : top + height, left : left + width] = transfer.send(ordered.copy())
+                pixels[row, ..., top : top + height, left : left + width, :] = transfer.send(ordered.copy())
         return images
 
 

@@ -47,6 +47,15 @@ def as_pixels(image: Any, any_mode: bool = False, channels_last: bool = False) -
     return _checked(array)
 
 
+def as_frames(clip: Any) -> NDArray[Any] | None:
+    """A THWC view of a THWC array or a TCHW tensor. None if it is neither."""
+    if not hasattr(clip, "__array__") or getattr(clip, "ndim", 0) != 4:
+        return None
+    array = to_numpy(clip)
+    planar = is_tensor(clip) or array.shape[1] <= MOST_CHANNELS < array.shape[3]
+    return _checked(array.transpose(0, 2, 3, 1) if planar else array)
+
+
 def is_something_else(value: Any) -> bool:
     """Whether a sample's "image" is several images, or a tensor of other data."""
     axes = value.ndim if hasattr(value, "__array__") else 3
@@ -60,6 +69,6 @@ def _checked(array: NDArray[Any]) -> NDArray[Any]:
         return array.astype(np.float32, copy=False)
     if array.dtype != np.uint8:
         raise BadImageError(f"the image is {array.dtype}, and pixels must be uint8 or floats")
-    if array.shape[2] > MOST_CHANNELS:
+    if array.shape[-1] > MOST_CHANNELS:
         raise BadImageError(f"a uint8 image is HWC with up to 4 channels, and this has shape {array.shape}")
     return array

@@ -1,6 +1,7 @@
 """One sample's image on its way through the ops: where its pixels are, and the plan for them."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -15,6 +16,10 @@ from stoker.core.plan import Fill, Plan
 from stoker.core.sample import Sample
 
 T = TypeVar("T")
+
+# The field of the batch that a canvas is for. A clip for both has one frame more, until the ops are done.
+IMAGE, NEXT_IMAGE, BOTH_IMAGES = "image", "next_image", "both"
+CLIP_FIELD = "_field"  # how a clip's sample says which
 
 
 @dataclass(frozen=True)
@@ -59,16 +64,34 @@ class Painting(Protocol):
     def pixels(self, canvas: "Canvas") -> NDArray[Any]: ...
 
 
+class Reel:
+    """The frames of a clip, not yet decoded. `stoker.media.reels` has the kinds."""
+
+    def canvas(self, open_images: Any) -> "Canvas":
+        raise NotImplementedError
+
+    def shots(self, open_images: Any) -> Iterator[list[Any]]:
+        raise NotImplementedError
+
+    @staticmethod
+    def _on(canvas: "Canvas", frames: int) -> "Canvas":
+        canvas.frames = frames
+        return canvas
+
+
 class Canvas(Plan):
     """Ops plan on it, and no pixel is touched until one of them asks for `pixels()` or the batch is filled.
 
-    Channels are in RGB order throughout. With `bgr` they are reversed wherever they meet the user.
+    Channels are in RGB order throughout. With `bgr` they are reversed wherever they meet the user. A clip is one
+    canvas, so one plan serves all its frames, and its arrays are THWC where an image's are HWC.
     """
 
     __slots__ = (
         "bgr",
         "centring",
+        "field",
         "fields",
+        "frames",
         "gray",
         "holder",
         "moves",
@@ -83,10 +106,10 @@ class Canvas(Plan):
         "views",
     )
 
-    def __init__(self, source: File | NDArray[Any] | None, width: int, height: int, channels: int) -> None:
+    def __init__(self, source: File | NDArray[Any] | Reel | None, width: int, height: int, channels: int) -> None:
         Plan.__init__(self, width, height, channels)
         self.source = source  # None for a sample with no image
-        self.orientation = 1
+        self.orientation, self.frames, self.field = 1, 0, IMAGE  # an image has no frames
         self.gray = self.bgr = False
         self.scaling: Scaling | None = None
         self.centring: Centring | None = None
@@ -107,7 +130,8 @@ class Canvas(Plan):
 
     def restart(self, pixels: NDArray[Any]) -> None:
         """Goes on from `pixels`. If they have the planned size, they are taken to have the planned geometry."""
-        height, width, channels = pixels.shape
+        height, width, channels = pixels.shape[-3:]
+        self.frames = len(pixels) if pixels.ndim == 4 else 0
         self.trail = self.full_trail() if (width, height) == (self.width, self.height) else None
         account = self.account
         Plan.__init__(self, width, height, channels)
@@ -120,6 +144,14 @@ class Canvas(Plan):
         view = copy.copy(self)
         view.steps, view.views = list(steps), None
         return view
+
+    def part_from_next(self) -> None:
+        """Makes two views of a clip: without its last frame, and without its first."""
+        self.views = [self.fork(), self.fork()]
+        for first, (view, field) in enumerate(zip(self.views, (IMAGE, NEXT_IMAGE), strict=True)):
+            view.frames, view.field = self.frames - 1, field
+            if isinstance(self.source, np.ndarray):
+                view.source = self.source[first : first + view.frames]
 
     def scale(self, scaling: Scaling) -> None:
         if self.scaling or self.patches:

@@ -18,7 +18,8 @@ from stoker.core.plan import shown_slice
 from stoker.core.sample import AS_STORED, Stored
 from stoker.media import pillow
 from stoker.media.arrays import MOST_CHANNELS, as_pixels
-from stoker.media.canvas import Canvas, Scaling
+from stoker.media.canvas import NEXT_IMAGE, Canvas, Reel, Scaling
+from stoker.media.reels import Shot, in_frame
 from stoker.media.seek_cache import SeekCache
 from stoker.media.stack import Stack, form_of, holds_floats, narrow
 
@@ -62,7 +63,7 @@ class Painter:
     """For one thread at a time. A bad image gives a `BadImageError` in its place and does not hold up the rest."""
 
     def __init__(self, cache: SeekCache | None) -> None:
-        self._cache = cache
+        self.cache = cache
         self.tally = Tally()
 
     def open(self, images: Sequence[Stored]) -> list[Canvas | BadImageError]:
@@ -74,7 +75,10 @@ class Painter:
         canvases: list[Canvas | BadImageError] = []
         for image, content in zip(images, contents, strict=True):
             try:
-                canvas = self._open_file(next(files), image) if isinstance(content, _ENCODED) else _open_array(image)
+                if isinstance(content, _ENCODED):
+                    canvas = self._open_file(next(files), image)
+                else:
+                    canvas = content.canvas(self.open) if isinstance(content, Reel) else _open_array(image)
             except BadImageError as error:
                 canvases.append(error)
                 continue
@@ -88,11 +92,18 @@ class Painter:
         """Takes each sample's places, and returns the faults by the sample's number."""
         jobs: list[tuple[Any, ...]] = []
         owners: list[int] = []
+        faults = {}
         for number, places in enumerate(samples):
             source = outputs = None
             for canvas, stack, row in places:
                 if stack.target is None:
                     self._paint_floats(canvas, stack, row)
+                    continue
+                if canvas.frames:
+                    if canvas.source is not source and number not in faults:
+                        source = canvas.source
+                        if fault := self._paint_clip([place for place in places if place[0].source is source]):
+                            faults[number] = fault
                     continue
                 if outputs is None or canvas.source is not source:
                     source, outputs = canvas.source, list[Any]()
@@ -100,13 +111,7 @@ class Painter:
                     owners.append(number)
                 outputs.append((canvas.close(), stack.target, row, canvas.centring))
 
-        faults = {}
-        for irregular in self._render(jobs):
-            file, orientation, gray, _, outputs = jobs[irregular]
-            try:
-                self._render([(self._by_pillow(file, orientation != 1), 1, gray, None, outputs)])
-            except BadImageError as error:
-                faults[owners[irregular]] = error
+        faults |= {owners[job]: error for job, error in self._run(jobs).items()}
         for places in samples:
             for canvas, stack, row in places:
                 if canvas.patches:
@@ -130,6 +135,42 @@ class Painter:
         for (view, stack, _), later in zip(places, pending, strict=True):
             view.restart(stack.image(0))
             view.scaling, view.patches, view.floats = later
+
+    def _paint_clip(self, places: list[Place]) -> BadImageError | None:
+        """The places share one source."""
+        clip, start = places[0][0], time.perf_counter() - sum(self.tally.seconds.values())
+        is_reel = isinstance(source := clip.source, Reel)
+        takers = [(view, view.close(), stack, row, is_reel and view.field == NEXT_IMAGE) for view, stack, row in places]
+        try:
+            frames: Any = source
+            for shots in frames.shots(self.open) if is_reel else [[Shot([t], one, 1) for t, one in enumerate(frames)]]:
+                jobs = []
+                for times, picture, orientation, _ in shots:
+                    outputs = [
+                        (steps, stack.target, stack.place(row, moment - late), view.centring)
+                        for view, steps, stack, row, late in takers
+                        for moment in times
+                        if 0 <= moment - late < view.frames
+                    ]
+                    jobs.append((picture, orientation, clip.gray, self._entry(picture), outputs))
+                for job, error in self._run(jobs).items():
+                    return in_frame(shots[job].name, error)
+        except BadImageError as error:
+            return error
+        finally:
+            self.tally.seconds[DECODE] += time.perf_counter() - sum(self.tally.seconds.values()) - start
+        return None
+
+    def _run(self, jobs: list[tuple[Any, ...]]) -> dict[int, BadImageError]:
+        """Returns the faults by the job's number."""
+        faults = {}
+        for irregular in self._render(jobs):
+            file, orientation, gray, _, outputs = jobs[irregular]
+            try:
+                self._render([(self._by_pillow(file, orientation != 1), 1, gray, None, outputs)])
+            except BadImageError as error:
+                faults[irregular] = error
+        return faults
 
     def _open_file(self, file: File, image: Stored) -> Canvas:
         if size := file.size:
@@ -159,12 +200,12 @@ class Painter:
         if type(source) is not File or not (key := source.key):
             return None
         self.tally.cache_misses += 1  # until the decoder has found the entry good
-        return self._cache.find(key) if self._cache else None
+        return self.cache.find(key) if self.cache else None
 
     def _render(self, jobs: list[tuple[Any, ...]]) -> list[int]:
         if not jobs:
             return []
-        cache, tally = self._cache, self.tally
+        cache, tally = self.cache, self.tally
         irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries)
         if cache:
             cache.add(entries)
@@ -180,7 +221,7 @@ class Painter:
         pixels = canvas.source
         assert isinstance(pixels, np.ndarray)
         for _, _, x, y, *_ in canvas.close():
-            pixels = pixels[shown_slice(y), shown_slice(x)]
+            pixels = pixels[..., shown_slice(y), shown_slice(x), :]
         if canvas.centring:
             (mean, scale, shift), order = canvas.centring, slice(None, None, -1 if canvas.reverses else 1)
             pixels = Scaling(scale[order], shift[order]).apply(pixels - mean.transpose(1, 2, 0)[..., order])
@@ -191,7 +232,12 @@ class Painter:
 
 
 def _open_array(image: Stored) -> Canvas:
-    if image.channels_last and image.content.dtype is _BYTES and 0 < (shape := image.content.shape)[2] <= MOST_CHANNELS:
+    if (
+        image.channels_last
+        and image.content.dtype is _BYTES
+        and len(shape := image.content.shape) == 3
+        and 0 < shape[2] <= MOST_CHANNELS
+    ):
         return Canvas(image.content, shape[1], shape[0], shape[2])
     pixels = as_pixels(image.content, channels_last=image.channels_last)
     if pixels is None:
@@ -200,8 +246,8 @@ def _open_array(image: Stored) -> Canvas:
         raise BadImageError(
             f"the image is a {what}, not a path, bytes, a PIL image, an HWC array or a CHW tensor", "read"
         )
-    canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], pixels.shape[2])
-    canvas.floats = pixels.dtype != np.uint8
+    canvas = Canvas(pixels, pixels.shape[-2], pixels.shape[-3], pixels.shape[-1])
+    canvas.floats, canvas.frames = pixels.dtype != np.uint8, len(pixels) if pixels.ndim == 4 else 0
     return canvas
 
 

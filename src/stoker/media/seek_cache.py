@@ -1,4 +1,4 @@
-"""Keeps JPEG checkpoints on disk, for other ranks and later runs.
+"""Keeps JPEG checkpoints and videos' frame tables on disk, for other ranks and later runs.
 
 Each process appends to segments of its own and only reads the others', so no lock is needed, on NFS either. A segment
 is NAME.data, the entries end to end, and NAME.keys, with 16 bytes for each: the hash of the JPEG, and the entry's
@@ -22,6 +22,7 @@ from stoker.core.caches import IDLE_SECONDS, CacheFolder, cache_folder
 _OFFSET_BITS, _SIZE_BITS, _NUMBER_BITS = 26, 22, 16
 _RECORD = struct.Struct("<QQ")
 _SEGMENT_SIZE = 1 << _OFFSET_BITS
+LARGEST_ENTRY = (1 << _SIZE_BITS) - 1
 _MOST_OPEN_FILES = 64
 _FLUSH_BYTES, _FLUSH_SECONDS = 256_000, 1.0
 _REFRESH_SECONDS, _RETRY_SECONDS = 0.25, 60.0
@@ -75,6 +76,13 @@ class SeekCache:
             self._refresh_at = min(self._refresh_at, self._earliest_refresh)
             return None
         return file.descriptor, place % _SEGMENT_SIZE, place >> _OFFSET_BITS & (1 << _SIZE_BITS) - 1, file
+
+    def read(self, key: int) -> bytes | None:
+        """The entry itself, which the caller must check."""
+        entry = self.find(key)
+        with contextlib.suppress(OSError):
+            return os.pread(entry[0], entry[2], entry[1]) if isinstance(entry, tuple) else entry
+        return None
 
     @property
     def wants_entries(self) -> bool:

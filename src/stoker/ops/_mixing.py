@@ -28,7 +28,7 @@ class Mix:
             integer("num_classes", self.num_classes, 1)
 
     def _mix(self, images: Any, draws: Draws) -> float:
-        """Changes NCHW images, and returns the share of each that is still its own."""
+        """Changes NCHW images or NTCHW clips, and returns the share of each that is still its own."""
         raise NotImplementedError
 
 
@@ -47,12 +47,12 @@ class CutMix(Mix):
     """Pastes one box from the other image, and blends labels by its area. Labels become float32 (N, num_classes)."""
 
     def _mix(self, images: Any, draws: Draws) -> float:
-        height, width = images.shape[2:]
+        height, width = images.shape[-2:]
         half = math.sqrt(1 - beta(draws, self.alpha)) / 2
         x, y, across, down = draws.below(width), draws.below(height), int(half * width), int(half * height)
-        box = images[:, :, max(y - down, 0) : y + down, max(x - across, 0) : x + across]
+        box = images[..., max(y - down, 0) : y + down, max(x - across, 0) : x + across]
         box[...] = box.roll(1, 0) if hasattr(box, "roll") else np.roll(box, 1, 0)
-        return float(1 - box.shape[2] * box.shape[3] / (width * height))
+        return float(1 - box.shape[-2] * box.shape[-1] / (width * height))
 
 
 def blend(rows: Any, share: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stoker.core.draws import Draws, combine, key_of
 from stoker.core.errors import BadImageError, ConfigError
-from stoker.media.canvas import Canvas
+from stoker.media.canvas import BOTH_IMAGES, Canvas
 from stoker.media.painter import FIRST_OP, TARGETS, Tally
 from stoker.media.scene import Scene
 from stoker.ops._containers import RandomApply, RandomChoice, Views
@@ -78,6 +78,12 @@ class Recipe:
             take_views(canvas)
         attach_targets(canvas)
         (_run if canvas.views is None else _run_on_views)(self.per_sample, canvas, key, tally)
+        if canvas.field == BOTH_IMAGES:
+            if canvas.views is not None or canvas.frames < 2 or canvas.source is None or self.padding or self.per_batch:
+                raise ConfigError(
+                    'next_image needs one clip a sample, and no op on whole batches. Give next_frame="label".'
+                )
+            canvas.part_from_next()
         if type(canvas) is Scene:
             start = time.perf_counter() - sum(tally.seconds.values())
             canvas.detach()

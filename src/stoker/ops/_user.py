@@ -13,7 +13,7 @@ from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Sample
 from stoker.core.targets import GEOMETRIC, Notes
-from stoker.media.arrays import as_pixels, is_tensor
+from stoker.media.arrays import as_frames, as_pixels, is_tensor
 from stoker.media.canvas import Canvas
 from stoker.media.scene import Scene
 from stoker.ops._torchvision import GEOMETRIC_KINDS, kind_of
@@ -23,8 +23,9 @@ from stoker.ops._torchvision import GEOMETRIC_KINDS, kind_of
 class Map:
     """Calls `fn(sample, rng)`, which returns the sample, with any fields changed, added or removed.
 
-    `sample` is a dict whose "image" is an HWC array: uint8, or float32 after `Normalize`. `rng` is a NumPy
-    `Generator` of this sample's own. Boxes and other targets are where the ops so far have left them; if `fn`
+    `sample` is a dict whose "image" is an HWC array: uint8, or float32 after `Normalize`; a clip's is THWC.
+    `rng` is a NumPy `Generator` of this sample's own.
+    Boxes and other targets are where the ops so far have left them; if `fn`
     moves pixels, it moves those too. It runs in the loader's threads, several at once.
     """
 
@@ -54,13 +55,19 @@ class Map:
 
 @dataclass(frozen=True)
 class Call:
-    """A plain callable. It gets a PIL image, or a CHW tensor where torchvision's `Compose` would give it one."""
+    """A plain callable. It gets a PIL image, or a CHW tensor where torchvision's `Compose` would give it one.
+
+    It is called on each frame of a clip. One of torchvision's transforms gets all as a TCHW tensor, and so draws once.
+    """
 
     fn: Callable[[Any], Any]
     hands_on: bool = False  # the next op is a Call too, and gets this one's result as it is
 
     def _plan(self, canvas: Canvas, draws: Draws) -> None:
         size = canvas.width, canvas.height
+        if canvas.frames and canvas.source is not None:
+            self._on_clip(canvas)
+            return
         if canvas.source is None:
             image = canvas.fields.pop("image")
         else:
@@ -75,6 +82,20 @@ class Call:
             _take(canvas, result, False)
         if isinstance(canvas, Scene) and (size != (canvas.width, canvas.height) or kind_of(self.fn) in GEOMETRIC_KINDS):
             raise ConfigError("it moves pixels, and cannot move the targets with them. Use an op, or ops.Map")
+
+    def _on_clip(self, canvas: Canvas) -> None:
+        frames = canvas.pixels()
+        if kind_of(self.fn) not in (None, "Lambda", "ToTensor", "PILToTensor", "ToImage", "ToPILImage"):
+            planes = sys.modules["torch"].from_numpy(np.ascontiguousarray(frames.transpose(0, 3, 1, 2)))
+            made = as_frames(self.fn(planes))
+        else:
+            results = [self.fn(_for_torchvision(frame, canvas.holder)) for frame in frames]
+            images: list[Any] = [as_pixels(result, any_mode=True) for result in results]
+            alike = all(image is not None and image.shape == images[0].shape for image in images)
+            made, canvas.holder = np.stack(images) if alike else None, _holder_of(results[0])
+        if made is None:
+            raise ConfigError("on a clip it must give one image of one size for each frame. Use ops.Map")
+        canvas.restart(made)
 
 
 def attach_targets(canvas: Canvas, notes: Notes | None = None) -> None:
@@ -106,11 +127,16 @@ def _for_torchvision(pixels: NDArray[Any], holder: str) -> Any:
     return sys.modules["torch"].from_numpy(planes) if "torch" in sys.modules else planes
 
 
+def _as_pixels_or_frames(canvas: Canvas, result: Any) -> NDArray[Any] | None:
+    frames = as_frames(result) if canvas.frames else None
+    return as_pixels(result, any_mode=True) if frames is None else frames
+
+
 def _take(canvas: Canvas, result: Any, bgr: bool) -> None:
     """Goes on from an image, or from a list of them as views. Anything else stays a plain field."""
     several = isinstance(result, list | tuple)
-    images = [as_pixels(image, any_mode=True) for image in (result if several else [result])]
-    arrays = [image[..., ::-1] if bgr and image.shape[2] == 3 else image for image in images if image is not None]
+    images = [_as_pixels_or_frames(canvas, image) for image in (result if several else [result])]
+    arrays = [image[..., ::-1] if bgr and image.shape[-1] == 3 else image for image in images if image is not None]
     if not arrays or len(arrays) < len(images):
         canvas.fields["image"] = result
     elif not several:

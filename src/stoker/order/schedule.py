@@ -14,7 +14,9 @@ import numpy as np
 from stoker.core.draws import Permutation, combine, key_of
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Source
+from stoker.core.survey import has_lanes, ordered_part
 from stoker.order.groups import grouped
+from stoker.order.lanes import in_lanes
 from stoker.order.samplers import Sampler, describe
 from stoker.order.shard import Shard
 
@@ -32,6 +34,8 @@ class Row(NamedTuple):
     index: int  # type: ignore[assignment]
     key: int  # of its draws
     epoch: int
+    seed: int = 0
+    follows: bool = False  # it is in a lane, and the step before held the sample that comes before it
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,13 @@ class Schedule:
         """What to try in place of a bad row: the rest of its epoch, in an order of the row's own."""
         order = self._order(row.epoch)
         for position in Permutation(key_of("replace", row.key), len(order)):
-            yield row._replace(index=self._indices(order, position, position + 1)[0])
+            yield row._replace(index=self._indices(order, position, position + 1)[0], follows=False)
 
     def _epoch_step(self, cursor: Cursor) -> Step:
         (epoch, position), (rank, world) = cursor, self.shard
         length = len(self._order(epoch))
         count = self.batch_size
-        if self.last_batch == "keep":
+        if self.last_batch == "keep" and not (world > 1 and has_lanes(self.source)):  # or lanes would change ranks
             count = min(count, -((position - length) // world))
         first = position + rank * count
         end = Cursor(epoch, min(position + count * world, length))
@@ -116,21 +120,19 @@ class Schedule:
         while len(indices) < count:
             start = (first + len(indices)) % len(order)
             indices += self._indices(order, start, min(start + count - len(indices), len(order)))
-        key = key_of("sample", self.seed, epoch)
+        key, seed = key_of("sample", self.seed, epoch), self.seed
+        following = range(self.batch_size * self.shard.world, len(order) if has_lanes(self.source) else 0)
         return [
-            tuple.__new__(Row, (index, combine(key, position), epoch)) for position, index in enumerate(indices, first)
+            tuple.__new__(Row, (index, combine(key, position), epoch, seed, position in following))
+            for position, index in enumerate(indices, first)
         ]
 
-    def _indices(self, order: Any, start: int, stop: int) -> list[int]:
+    def _indices(self, order: Any, start: int, stop: int, source: Source | None = None) -> list[int]:
+        count = len(self.source if source is None else source)
         part = np.asarray(order[start:stop])
-        if (
-            part.shape != (stop - start,)
-            or part.dtype.kind not in "iu"
-            or part.min() < 0
-            or part.max() >= len(self.source)
-        ):
+        if part.shape != (stop - start,) or part.dtype.kind not in "iu" or part.min() < 0 or part.max() >= count:
             raise ConfigError(
-                f"{describe(self.sampler)} must give integers from 0 to {len(self.source) - 1}, and at positions "
+                f"{describe(self.sampler)} must give integers from 0 to {count - 1}, and at positions "
                 f"{start} to {stop - 1} it gave {part!r:.200}."
             )
         indices: list[int] = part.tolist()
@@ -141,9 +143,11 @@ class Schedule:
         if order is None:
             for stale in list(self._orders)[:-2]:
                 self._orders.pop(stale, None)
-            order = self.sampler.order(self.source, self.seed, epoch)
-            if self.is_wide is not None and len(order):
-                size = self.batch_size * self.shard.world
+            size, source = self.batch_size * self.shard.world, ordered_part(self.source)
+            order = self.sampler.order(source, self.seed, epoch)
+            if source is not self.source and len(order):
+                order = in_lanes(self.source, self._indices(order, 0, len(order), source), size, self.endless)
+            elif self.is_wide is not None and len(order):
                 order = grouped(self._indices(order, 0, len(order)), self.is_wide, size, self.endless)
             self._orders[epoch] = order
         return order

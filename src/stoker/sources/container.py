@@ -132,6 +132,17 @@ def saved_classes(dataset: Location, given: Iterable[str] | None) -> Iterable[st
     return names
 
 
+def is_folder(place: Location) -> bool:
+    try:
+        return not exists(place) and place.status.is_folder
+    except (OSError, ValueError):
+        return False
+    except StorageError as error:
+        if error.refused:
+            return False
+        raise
+
+
 def exists(file: Location) -> bool:
     """For a file that may lie beside a dataset. Buckets and signed URLs often refuse where they could say no."""
     try:

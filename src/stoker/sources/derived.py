@@ -22,6 +22,8 @@ from stoker.core.survey import (
     classes_of,
     digest,
     fingerprint_of,
+    has_lanes,
+    holds_videos,
     key_of_sample,
     labels_of,
     object_classes_of,
@@ -89,6 +91,12 @@ def concat(*sources: Source | Sequence[Source]) -> Any:
     return _Concatenation([checked_source(part) for part in parts])
 
 
+def _divisible(source: Source) -> Source:
+    if has_lanes(source):
+        raise ConfigError("Consecutive clips cannot be divided or joined. Do that to their videos, and then cut those.")
+    return source
+
+
 def _random_part(source: Source, seed: int, positions: range) -> "_Subset":
     key = key_of("subset", integer("seed", seed))
     return _Subset(source, Permutation(key, len(source), positions), f"{key} {positions.start} {positions.stop}")
@@ -96,7 +104,8 @@ def _random_part(source: Source, seed: int, positions: range) -> "_Subset":
 
 class _Subset:
     def __init__(self, source: Source, indices: Permutation | NDArray[np.int64], choice: str) -> None:
-        self._source, self._indices, self._choice = source, indices, choice
+        self._source, self._indices, self._choice = _divisible(source), indices, choice
+        self._holds_videos = holds_videos(source)
         self._locate_in_source = locator(source)
         self.classes, self.category_ids = classes_of(source), getattr(source, "category_ids", None)
 
@@ -140,7 +149,8 @@ class _Subset:
 
 class _Concatenation:
     def __init__(self, parts: list[Source]) -> None:
-        self._parts, self._starts = parts, list(accumulate(map(len, parts), initial=0))
+        self._holds_videos = any(map(holds_videos, parts))
+        self._parts, self._starts = list(map(_divisible, parts)), list(accumulate(map(len, parts), initial=0))
         self._locators: list[Callable[[int], Any]] = [locator(part) for part in parts]
         named = [list(classes) for classes in map(classes_of, parts) if classes is not None]
         self.classes, self.format = named[0] if named else None, getattr(parts[0], "format", "concatenation")

@@ -6,7 +6,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from stoker.storage.location import Location, Span
 from stoker.storage.pending import Pending, fetch_one
 
 _ENCODING = sys.getfilesystemencoding()
+_GROUP_SIZE = 4096
 
 
 class Group(NamedTuple):
@@ -34,6 +35,16 @@ class Group(NamedTuple):
 
 def pack(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join([*names, ""]))
+
+
+def grouped_names(names: Iterable[str]) -> list[Group]:
+    """Each few thousand are stored without the folder that they share."""
+    groups, rest = [], iter(names)
+    while some := list(islice(rest, _GROUP_SIZE)):
+        shared = os.path.commonprefix(some)  # noqa: RUF071
+        prefix = shared[: shared.rfind("/") + 1]
+        groups.append(Group(prefix, pack(name[len(prefix) :] for name in some)))
+    return groups
 
 
 class Files:
@@ -52,7 +63,7 @@ class Files:
         self.format, self.labels, self.classes = format_name, labels, classes
         self._color, self._orient = one_of("color", color, COLORS), bool(orient)
         self._root, self._groups = os.path.join(str(root), ""), groups
-        self._remote = root if root.is_remote else None
+        self.folder, self._remote = root, root if root.is_remote else None
         self._starts = list(accumulate((group.names.count(0) for group in groups), initial=0))
         self._ends = np.empty(self._starts[-1], np.uint32)  # of each name, within its group
         for group, start, stop in zip(groups, self._starts, self._starts[1:], strict=False):
@@ -74,6 +85,9 @@ class Files:
         name = self._name(place_in(self, index))
         return str(self._remote / name) if self._remote else os.path.join(self._root, name)
 
+    def place(self, index: int) -> Location:
+        return self.folder / self._name(index)
+
     def key(self, index: int) -> str:
         """A sample's name within the dataset."""
         return self._name(place_in(self, index))
@@ -81,8 +95,7 @@ class Files:
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (height, width). The first use reads every file's header."""
-        root = self._remote or Location(self._root)
-        return np.array([size_in_header(root / self._name(i), self._orient) for i in range(len(self))], np.int64)
+        return np.array([size_in_header(self.place(i), self._orient) for i in range(len(self))], np.int64)
 
     @cached_property
     def fingerprint(self) -> str:

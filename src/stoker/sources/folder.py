@@ -9,7 +9,7 @@ import numpy as np
 
 from stoker.core.errors import FormatError, printable, warn
 from stoker.sources.files import Files, Group, checked_classes
-from stoker.sources.listing import list_remote_tree, list_tree
+from stoker.sources.listing import Folder, list_remote_tree, list_tree
 from stoker.storage.location import Location
 
 _SPLIT = re.compile(r"(\w*_)?(train(ing)?|val(id|idation)?|test(ing)?)([-_ ]?(set|data|images|\d{4}))?", re.IGNORECASE)
@@ -18,26 +18,37 @@ _SPLIT = re.compile(r"(\w*_)?(train(ing)?|val(id|idation)?|test(ing)?)([-_ ]?(se
 def open_folder(
     path: Location, *, classes: Iterable[str] | None = None, color: str = "rgb", orient: bool = False
 ) -> Files:
-    """Classes and samples come in the order of torchvision's `ImageFolder`."""
-    given = checked_classes(classes)
     tree = list_remote_tree(path) if path.is_remote else list_tree(Path(path.path))
+    return labelled_files(path, tree, classes, "images", color, orient)
+
+
+def labelled_files(
+    path: Location,
+    tree: dict[str, Folder],
+    classes: Iterable[str] | None,
+    what: str,
+    color: str = "rgb",
+    orient: bool = False,
+) -> Files:
+    """Classes and samples come in the order of torchvision's `ImageFolder`. `what` names the samples, for messages."""
+    given = checked_classes(classes)
     top = tree.pop("")
     folders = sorted((name.partition(os.sep)[0], name) for name, folder in tree.items() if folder.images)
     if not folders:
         if not top.images:
-            raise FormatError(printable(f"{path} holds no images, in itself or in its subfolders."))
+            raise FormatError(printable(f"{path} holds no {what}, in itself or in its subfolders."))
         if given is not None:
-            raise FormatError(printable(f"{path} has no class folders, so classes= cannot label its images."))
+            raise FormatError(printable(f"{path} has no class folders, so classes= cannot label its {what}."))
         return Files("folder", path, [Group("", top.images)], None, None, color, orient)
 
     if top.images:
-        warn(f"{path}: {top.images.count(0):,} images lie beside the class folders, in no class, and are left out.")
+        warn(f"{path}: {top.images.count(0):,} {what} lie beside the class folders, in no class, and are left out.")
     filled = {name for name, _ in folders}
     names = top.subfolders if given is None else given
     if given is None:
-        _warn_of_surprises(path, names, filled)
+        _warn_of_surprises(path, names, filled, what)
         if len(filled) == 1 and len(folders) > 1 and not tree[only := folders[0][0]].images:
-            warn(f"{path}: all its images get the one class {only!r}. Did you mean {path / only}?")
+            warn(f"{path}: all its {what} get the one class {only!r}. Did you mean {path / only}?")
     elif strangers := sorted(filled - set(given)):
         raise FormatError(
             printable(
@@ -51,9 +62,9 @@ def open_folder(
     return Files("folder", path, groups, labels, names, color, orient)
 
 
-def _warn_of_surprises(path: Location, names: list[str], filled: set[str]) -> None:
+def _warn_of_surprises(path: Location, names: list[str], filled: set[str], what: str) -> None:
     if empty := [name for name in names if name not in filled]:
-        warn(f"{path}: {len(empty):,} class folders hold no images, among them {empty[0]!r}. Each keeps its label.")
+        warn(f"{path}: {len(empty):,} class folders hold no {what}, among them {empty[0]!r}. Each keeps its label.")
     if all(name.isdecimal() for name in names) and names != sorted(names, key=int):
         label, name = next(
             pair for pair, due in zip(enumerate(names), sorted(names, key=int), strict=True) if pair[1] != due

@@ -15,7 +15,10 @@ from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parque
 from stoker.sources.annotated import coco, dicts, folders, voc, yolo
 from stoker.sources.annotated.source import Annotated
 from stoker.sources.derived import concat
-from stoker.sources.names import UNFINISHED, has_image_suffix, is_hidden, is_image_file
+from stoker.sources.names import UNFINISHED, has_media_suffix, is_hidden, is_image_file
+from stoker.sources.video import folders as video_folders
+from stoker.sources.video import lrcn, splits
+from stoker.sources.video.videos import Videos
 from stoker.storage.location import Location
 from stoker.storage.patterns import Finder
 
@@ -24,14 +27,19 @@ class Format(NamedTuple):
     recognises: Callable[[Location], bool]
     opens: Callable[..., Any]  # its keyword arguments are the format's options
     takes_shards: bool = False  # it opens a list of files as one dataset
+    shares: Any = None  # a class whose keyword arguments are further options
 
 
 # The first that recognises a path takes it.
 FORMATS = {
     "lmdb": Format(lmdb.is_lmdb, lmdb.open_lmdb),
     "leveldb": Format(leveldb.is_leveldb, leveldb.open_leveldb),
-    "voc": Format(voc.is_voc, voc.open_voc),
-    "yolo": Format(yolo.is_yolo, yolo.open_yolo),
+    "voc": Format(voc.is_voc, voc.open_voc, shares=Annotated),
+    "yolo": Format(yolo.is_yolo, yolo.open_yolo, shares=Annotated),
+    "lrcn": Format(lrcn.is_lrcn, lrcn.open_lrcn, shares=Videos),
+    "ucf101": Format(splits.is_ucf101, splits.open_ucf101, shares=Videos),
+    "kinetics": Format(splits.is_kinetics, splits.open_kinetics, shares=Videos),
+    "videos": Format(video_folders.is_videos, video_folders.open_videos, shares=Videos),
     "folder": Format(lambda place: place.status.is_folder, folder.open_folder),
     "recordio": Format(recordio.is_recordio, recordio.open_recordio),
     "tar": Format(tar_members.is_tar, tar.open_tar, takes_shards=True),
@@ -39,15 +47,16 @@ FORMATS = {
     "npy": Format(arrays.is_npy, arrays.open_array),
     "idx": Format(arrays.is_idx, arrays.open_idx),
     "binaryproto": Format(arrays.is_blob, arrays.open_blob),
-    "coco": Format(coco.is_coco, coco.open_coco),
+    "coco": Format(coco.is_coco, coco.open_coco, shares=Annotated),
     "numbers": Format(numbers.is_numbers, numbers.open_numbers),
     "list": Format(lists.is_text, lists.open_list),
     # Arguments choose these, not content.
-    "segmentation": Format(lambda _: False, folders.open_label_images),
-    "dicts": Format(lambda _: False, dicts.open_dicts),
+    "segmentation": Format(lambda _: False, folders.open_label_images, shares=Annotated),
+    "dicts": Format(lambda _: False, dicts.open_dicts, shares=Annotated),
+    "frames": Format(lambda _: False, video_folders.open_frames, shares=Videos),
 }
-_ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list", "lvis": "coco"}
-_PATH_OPTIONS = ("root", "idx", "labels", "images", "segmentation", "proposals")
+_ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list", "lvis": "coco", "video": "videos"}
+_PATH_OPTIONS = ("root", "idx", "labels", "images", "segmentation", "proposals", "frame_labels")
 _DATASET_FILE = re.compile(r".*\.(tar|parquet|rec)|.*images.idx\d-ubyte(\.gz)?")
 _SHARD_NUMBER = re.compile(r"(\d+)(?:-of-(\d+)(?:-\w+)?)?(?=\.(?:tar|parquet)$)")
 _ZIPPED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
@@ -67,8 +76,8 @@ def open(  # noqa: A001
     Args:
         path: A file, a folder or an fsspec URL; a glob, a brace pattern or a list of such; a NumPy array; or a
             list of Detectron2's dicts.
-        format: One of folder, list, lmdb, leveldb, recordio, tar, parquet, npy, idx, numbers, binaryproto, coco, voc
-            and yolo. By default the content decides.
+        format: One of folder, list, lmdb, leveldb, recordio, tar, parquet, npy, idx, numbers, binaryproto, coco, voc,
+            yolo, videos, ucf101, kinetics, lrcn and frames. By default the content decides, except for frames.
         storage_options: For fsspec, such as an endpoint and keys.
         retries: How often a failed request to a URL is made again.
         cache: A folder to keep what is fetched from URLs in.
@@ -87,7 +96,7 @@ def open(  # noqa: A001
         places = finder.all(path)
         if unfinished := [place for place in places if UNFINISHED in (place.path + "/")]:
             raise FormatError(printable(f"{unfinished[0]} is what an interrupted conversion left. Delete it."))
-        if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation"):
+        if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation", "videos", "frames", "lrcn"):
             places = [file for place in places for file in _files_in(place)]
         name = _recognise(places[0]) if format is None else _named(format, places[0])
         name = "segmentation" if name == "folder" and "segmentation" in options else name
@@ -110,8 +119,9 @@ def naming_faults(path: object) -> Iterator[None]:
 
 def _call(name: str, place: Any, options: dict[str, Any]) -> Any:
     known = list(inspect.signature(FORMATS[name].opens).parameters)[1:]
-    if "options" in known:  # those that all annotated formats share
-        known = list(dict.fromkeys([*known[:-1], *list(inspect.signature(Annotated).parameters)[4:]]))
+    if "options" in known:
+        shared = inspect.signature(FORMATS[name].shares).parameters.values()
+        known = list(dict.fromkeys([*known[:-1], *(one.name for one in shared if one.kind is one.KEYWORD_ONLY)]))
     if unknown := [option for option in options if option not in known]:
         raise ConfigError(f"The format {name} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
     return FORMATS[name].opens(place, **options)
@@ -123,7 +133,7 @@ def _files_in(place: Location) -> list[Location]:
         return [place]
     names = []
     for name, is_folder in place.each_child():
-        if not is_hidden(name) and (is_folder or has_image_suffix(name)):
+        if not is_hidden(name) and (is_folder or has_media_suffix(name)):
             return [place]
         if not is_hidden(name) and _DATASET_FILE.fullmatch(name):
             names.append(name)

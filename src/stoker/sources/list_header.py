@@ -5,14 +5,14 @@ from typing import Any
 
 from stoker.core.errors import ConfigError, warn
 from stoker.sources.list_labels import is_number
-from stoker.sources.names import has_image_suffix
+from stoker.sources.names import has_media_suffix
 from stoker.sources.text import LineError, at_line
 from stoker.storage.location import Location
 
 _LABEL = re.compile(r"(label|class|target|category)(s|id|idx|index|name)?|y")
-_IMAGE = re.compile(r"(image|img|file|picture|photo)?(file)?(path|name|id)?")
+_IMAGE = re.compile(r"(image|img|file|picture|photo|video|clip|frame|frames|folder|framedir)?(file)?(path|name|id)?")
 _COUNTER = re.compile(r"|id|idx|index|no|row|unnamed0")
-_NO_LABEL = re.compile(r"(image|img)?(width|height|size|id)|k?fold|split|weight")
+_NO_LABEL = re.compile(r"(image|img)?(width|height|size|id)|k?fold|split|weight|(num|total|n)?frames|duration|fps")
 _FILE_NAME = re.compile(r"\S*(/\S+|\.[A-Za-z]\w{0,4})")
 
 
@@ -43,7 +43,7 @@ def image_column(header: list[str], row: list[str], first: int, image: str | Non
     """`first` is the first column that names an image."""
     if image is not None:
         return columns_named("image", image, header)[0]
-    columns = [i for i, cell in enumerate(row) if i == first or has_image_suffix(cell)]
+    columns = [i for i, cell in enumerate(row) if i == first or has_media_suffix(cell)]
     if len(columns) == 1 or not header:
         return first
     named = [i for i in columns if _IMAGE.fullmatch(_plain(header[i]))]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import warn
-from stoker.sources.names import has_image_suffix
+from stoker.sources.names import has_media_suffix
 from stoker.sources.text import LineError, at_line, has_raw_bytes
 from stoker.storage.location import Location
 
@@ -110,7 +110,7 @@ class Labels:
                 )
             if cell in _MISSING:
                 raise LineError(f"the label {cell} may stand for a missing value. Give classes=[...] if it is a class.")
-            if has_image_suffix(cell):
+            if has_media_suffix(cell):
                 raise LineError(
                     f"the label {cell!r:.100} is a second image's name. Give classes=[...] if it is a class."
                 )

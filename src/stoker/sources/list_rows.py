@@ -7,16 +7,20 @@ from dataclasses import dataclass
 from itertools import chain
 
 from stoker.core.errors import FormatError, printable
-from stoker.sources.container import exists
+from stoker.sources.container import exists, is_folder
 from stoker.sources.list_header import find_header, image_column, label_columns
 from stoker.sources.list_labels import is_number
-from stoker.sources.names import IMAGE_SUFFIXES, has_image_suffix
+from stoker.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, has_media_suffix
 from stoker.sources.text import LineError, as_file_name, at_line, has_raw_bytes
 from stoker.storage.location import Location
 
 _DELIMITERS = "\t,;|"
 _LONGEST_PREAMBLE = 20
-_SUFFIX_THEN_BLANK = re.compile(f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=\\s|$)", re.IGNORECASE)
+_A = {"image": "an image file", "video": "a video file", "folder": "a folder"}
+_SUFFIX_THEN_BLANK = {
+    kind: re.compile(f"(?:{'|'.join(map(re.escape, suffixes))})(?=\\s|$)", re.IGNORECASE)
+    for kind, suffixes in (("image", IMAGE_SUFFIXES), ("folder", IMAGE_SUFFIXES), ("video", VIDEO_SUFFIXES))
+}
 _QUOTED = re.compile(r"""(["'])(.+?)\1(?:\s+(.*))?""")
 
 Line = tuple[int, str]
@@ -32,9 +36,15 @@ class Rows:
     """Iterates over (line number, path, the cells of the label)."""
 
     def __init__(
-        self, path: Location, lines: Iterator[Line], root: Location, label: str | list[str] | None, image: str | None
+        self,
+        path: Location,
+        lines: Iterator[Line],
+        root: Location,
+        label: str | list[str] | None,
+        image: str | None,
+        kind: str,
     ) -> None:
-        self._path, self._root = path, root
+        self._path, self._root, self._kind = path, root, kind
         self._literal_backslashes: bool | None = None
         self._width: int | None = None  # the number of labels in the first row
         self._columns: list[int] | None = None  # those of the label, or None for all after the path
@@ -59,7 +69,8 @@ class Rows:
                 raise at_line(self._path, number, error) from None
 
     def exists(self, name: str) -> bool:
-        return any(exists(self._root / as_file_name(spelling)) for spelling in {name, name.replace("\\", "/")})
+        places = [self._root / as_file_name(spelling) for spelling in {name, name.replace("\\", "/")}]
+        return any(map(exists, places)) or (self._kind == "folder" and bool(name) and any(map(is_folder, places)))
 
     def _is_comment(self, line: str) -> bool:
         if not line.lstrip().startswith("#"):
@@ -81,11 +92,11 @@ class Rows:
                 )
             preamble.append((number, line))
         if not preamble:
-            raise FormatError(printable(f"{self._path} lists no images."))
+            raise FormatError(printable(f"{self._path} lists no {self._kind}s."))
         raise at_line(
             self._path,
             preamble[0][0],
-            f"no line from here on names an image file; this one is {preamble[0][1]!r:.200}. A line is a path, "
+            f"no line from here on names {_A[self._kind]}; this one is {preamble[0][1]!r:.200}. A line is a path, "
             f"then its labels. Relative paths start at {self._root}, or at root=.",
         )
 
@@ -102,7 +113,7 @@ class Rows:
             plain = [(_Layout(None), self._split_blanks(line)[0])]
         except LineError:
             plain = []
-        for is_image in (self.exists, has_image_suffix):
+        for is_image in (self.exists, has_media_suffix):
             for layout, name in tables + plain:
                 if is_image(name):
                     return layout
@@ -160,12 +171,12 @@ class Rows:
 
     def _split_blanks(self, line: str) -> tuple[str, list[str]]:
         words = line.split()
-        if len(words) == 2 and words[1].isdecimal() and has_image_suffix(words[0]):
+        if len(words) == 2 and words[1].isdecimal() and has_media_suffix(words[0]):
             return words[0], words[1:]
         line = line.strip()
         if quoted := _QUOTED.fullmatch(line):
             return quoted[2], _label_cells(quoted[3] or "")
-        ends = [match.end() for match in _SUFFIX_THEN_BLANK.finditer(line)]
+        ends = [match.end() for match in _SUFFIX_THEN_BLANK[self._kind].finditer(line)]
         if len(ends) != 1:
             # Any blank may end the path, so the disk must say.
             ends = ends or [match.start() for match in re.finditer(r"\s+|$", line[:4096])]
@@ -188,9 +199,9 @@ class Rows:
             if not self.exists(western):
                 raise LineError(f"the path {name!r:.200} is not UTF-8. Give the file's encoding=, such as 'gbk'.")
             name = western
-        if not has_image_suffix(name) and not self.exists(name):
+        if not has_media_suffix(name) and not self.exists(name):
             raise LineError(
-                f"{name!r:.200} is not an image's name, and no such file is in {self._root}."
+                f"{name!r:.200} is not the name of {_A[self._kind]}, and there is none such in {self._root}."
                 if name
                 else "the path is empty."
             )

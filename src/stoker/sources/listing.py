@@ -9,6 +9,7 @@ import json
 import os
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,14 +56,14 @@ def list_tree(root: Path) -> dict[str, Folder]:
     return tree
 
 
-def list_remote_tree(root: Location) -> dict[str, Folder]:
-    """The same, a level at a time and with no cache. Suffixes alone tell which files are images."""
+def list_remote_tree(root: Location, is_sample: Callable[[str], bool] = has_image_suffix) -> dict[str, Folder]:
+    """The same, a level at a time and with no cache. Suffixes alone tell which files are samples."""
     tree, level = {}, [""]
     for _ in range(_DEEPEST):
         listed = together(lambda relative: (root / relative if relative else root).children(), level)
         for relative, children in zip(level, listed, strict=True):
             names = sorted(name for name in children if not is_hidden(name))
-            images = [name for name in names if not children[name] and has_image_suffix(name)]
+            images = [name for name in names if not children[name] and is_sample(name)]
             tree[relative] = Folder(None, [name for name in names if children[name]], pack(images))
         level = [os.path.join(relative, child) for relative in level for child in tree[relative].subfolders]
         if not level:

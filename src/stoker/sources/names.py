@@ -11,6 +11,10 @@ IMAGE_SUFFIXES = tuple(
     ).split()
 )
 
+VIDEO_SUFFIXES = tuple(
+    f".{name}" for name in "mp4 m4v mov avi mkv webm mpg mpeg ts mts m2ts flv wmv 3gp ogv mxf y4m h264 hevc".split()
+)
+
 # These are not opened at all: what lies beside images, and copies that programs leave behind.
 OTHER_SUFFIXES = (
     "~",
@@ -25,9 +29,15 @@ OTHER_SUFFIXES = (
 
 UNFINISHED = ".stoker-partial/"  # ends the name of the folder that a conversion is made in
 
+_MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|....ftypavif", re.DOTALL
+)
+_VIDEO_SIGNATURE = re.compile(
+    rb"....(ftyp(?!avif|heic|heix|mif1)|moov|mdat|wide)|RIFF....AVI "
+    rb"|\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01\xba|\x30\x26\xb2\x75",
+    re.DOTALL,
 )
 
 
@@ -37,6 +47,18 @@ def is_hidden(name: str) -> bool:
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def has_video_suffix(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def has_media_suffix(name: str) -> bool:
+    return name.lower().endswith(_MEDIA_SUFFIXES)
+
+
+def is_video_file(head: bytes, name: str) -> bool:
+    return (_VIDEO_SIGNATURE.match(head) is not None and b"\0" in head) or has_video_suffix(name)
 
 
 def starts_like_image(path: str | os.PathLike[str]) -> bool:

@@ -6,6 +6,7 @@ from stoker.compat.caffe import io, proto
 from stoker.compat.caffe._blob import Blob, Layer
 from stoker.compat.caffe._net import Net, set_random_seed
 from stoker.compat.caffe._python_layers import stand_in
+from stoker.compat.caffe._video_layer import VideoInputLayer
 from stoker.compat.caffe.proto.caffe_pb2 import TEST, TRAIN
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Blob",
     "Layer",
     "Net",
+    "VideoInputLayer",
     "install",
     "io",
     "proto",

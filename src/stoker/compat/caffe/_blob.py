@@ -1,6 +1,8 @@
 """What a Python layer is made of, and what it works on."""
 
 import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,8 @@ class Layer:
     param_str: str = ""
     phase: int = 0
     type: str = "Python"
+    _top_names: Sequence[str] = ()  # these two are what a net tells our own layers
+    _loader_options: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, param: Any = None) -> None:
         pass

@@ -118,14 +118,20 @@ class Net:
         known = set(self.blobs)  # the blobs that hold what they would in Caffe at this point
         for number, spec in enumerate(layers_of(net, state)):
             phase = phase_in(spec.message, state.phase)
+            seed = key_of("caffe", _seed, phase, number) >> 11  # small enough for any reader of JSON
             if spec.type == "Input":
                 shapes = [shape.all("dim", int) for shape in spec.message.child("input_param").children("shape")]
                 self._declare(spec.message, spec.tops, shapes * len(spec.tops) if len(shapes) == 1 else shapes)
             elif spec.type in ("Data", "ImageData"):
-                seed = key_of("caffe", _seed, phase, number) >> 11  # small enough for any reader of JSON
                 self._add(spec, InputLayer(spec, phase, seed, {"threads": threads, "shard": shard}))
             elif spec.type == "Python" and known.issuperset(spec.bottoms):
-                self._add(spec, load_layer(spec, phase))
+                layer = load_layer(spec, phase)
+                if isinstance(layer, Layer):
+                    layer._top_names, layer._loader_options = (
+                        spec.tops,
+                        {"seed": seed, "threads": threads, "shard": shard},
+                    )
+                self._add(spec, layer)
             elif spec.bottoms or spec.type in _CONSTANTS:
                 for name in known.intersection(spec.tops):
                     place = f"{net.file}, line {spec.message.line}"

@@ -33,7 +33,10 @@ def load_layer(spec: LayerSpec, phase: int) -> Any:
         except ModuleNotFoundError as error:
             if error.name not in (module, module.partition(".")[0]):
                 raise
-            raise param.error(f"there is no module {module} on Python's path, here or beside the prototxt") from None
+            hint = f'; stoker\'s is in the module "{_PACKAGE}"' if name == "VideoInputLayer" else ""
+            raise param.error(
+                f"there is no module {module} on Python's path, here or beside the prototxt{hint}"
+            ) from None
     if kind is None:
         raise param.error(f"the module {module} has no {name}")
     layer = kind() if _takes_nothing(kind) else kind(None)  # Caffe hands the constructor its parameters

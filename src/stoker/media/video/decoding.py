@@ -1,0 +1,185 @@
+"""Decodes chosen frames of a video, and no more than they need.
+
+Each packet goes in with its number as its timestamp, so a frame says which packet it came from. If a shortcut gives
+anything unforeseen, a longer way is tried, and in the end that of a sequential decode.
+"""
+
+import contextlib
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stoker.core.errors import BadImageError
+from stoker.media.video.container import VideoFile, configure, packets_of, pyav, video_stream
+from stoker.media.video.table import FrameTable
+
+Run = tuple[int, list[int]]  # the packet to start at, and the frames wanted from there
+Packets = Callable[[int, int], Iterator[Any]]
+
+_READ_SIZE = 4 << 20
+_SETTLED_BY_FIRST_PACKET = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # it may name the encoder's quirks
+_INTRA = 1  # the picture type
+
+
+class MismatchError(Exception):
+    """The decode did not give what the table foretold."""
+
+
+def frames_of(file: VideoFile, table: FrameTable, strict: bool, wanted: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    """Each of the frames, which are sorted and distinct, with its number."""
+    left = list(wanted)
+    for keys_back in (0, 1, None):
+        runs = [(0, list(left))] if keys_back is None else _runs(table, left, keys_back)
+        try:
+            for number, frame in frames_from(file, table, strict, runs, keys_back == 0 and table.stream.skips):
+                left.remove(number)
+                yield number, frame
+            return
+        except MismatchError as error:
+            cause = error
+    raise BadImageError(f"the video is damaged at or before frame {left[0]}: {cause}")
+
+
+def frames_from(
+    file: VideoFile, table: FrameTable, strict: bool, runs: list[Run], skips: bool
+) -> Iterator[tuple[int, Any]]:
+    # A start in an open GOP makes a strict decoder complain of nothing. Checksums are the better judge.
+    strict = strict and not len(table.checks)
+    try:
+        with (_alone if table.stream.direct else _demuxed)(file, table, strict) as (decoder, packets):
+            decode = decoder.decode if strict else partial(_past_damage, decoder)
+            if not len(table.packets):
+                yield from _counted(decode, packets(0, len(table.sizes)), runs[0][1])
+                return
+            if runs[0][0] and table.stream.codec in _SETTLED_BY_FIRST_PACKET:
+                decoder.skip_frame = "ALL"
+                decode(next(packets(0, 1)))
+            for start, wanted in runs:
+                if decoder.is_open:
+                    decoder.flush_buffers()
+                numbers = dict(zip(table.packets[wanted].tolist(), wanted, strict=True))
+                for tag, packet in enumerate(itertools.chain(packets(start, max(numbers) + 1), [None]), start):
+                    if packet is not None:
+                        packet.pts = tag
+                        decoder.skip_frame = "NONREF" if skips and tag not in numbers else "DEFAULT"
+                    for frame in decode(packet):
+                        if (frame.is_corrupt and strict) or (
+                            start and frame.pts == start and frame.pict_type != _INTRA
+                        ):
+                            raise MismatchError("a frame lacks what it refers to")
+                        if (number := numbers.pop(frame.pts, None)) is not None:
+                            if start + skips and len(table.checks) and checksum(frame) != table.checks[number]:
+                                raise MismatchError("a frame differs from that of a sequential decode")
+                            yield number, frame
+                if numbers:
+                    raise MismatchError("the decoder gives no such frame")
+    except pyav().FFmpegError as error:
+        if isinstance(error, MemoryError | OSError):
+            raise
+        raise MismatchError(error.strerror) from None
+
+
+def checksum(frame: Any) -> int:
+    """Of the first plane, without its padding."""
+    plane, form = frame.planes[0], frame.format
+    bits = -(-form.components[0].bits // 8) * 8 if form.is_planar else form.padded_bits_per_pixel
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+    return zlib.crc32(rows[:, : frame.width * bits // 8].tobytes())
+
+
+def _runs(table: FrameTable, wanted: list[int], keys_back: int) -> list[Run]:
+    """Frames share a run unless a key frame lets the decoder jump ahead."""
+    if not len(table.packets):
+        return [(0, list(wanted))]
+    runs: list[Run] = []
+    reached = -2
+    for number, place in zip(wanted, np.searchsorted(table.keys, wanted, "right") - 1 - keys_back, strict=True):
+        packet = table.packets.item(number)
+        start = table.packets.item(table.keys[place]) if place >= 0 else 0
+        start = start if start <= packet else 0
+        if start > reached + 1 or start < runs[-1][0]:
+            runs.append((start, []))
+        runs[-1][1].append(number)
+        reached = max(reached, packet)
+    return runs
+
+
+def _counted(
+    decode: Callable[[Any], list[Any]], packets: Iterator[Any], wanted: list[int]
+) -> Iterator[tuple[int, Any]]:
+    frames, chosen = (frame for packet in itertools.chain(packets, [None]) for frame in decode(packet)), set(wanted)
+    for number, frame in enumerate(frames):
+        if number in chosen:
+            yield number, frame
+        if number == wanted[-1]:
+            return
+    raise MismatchError("the video ends before it")
+
+
+def _past_damage(decoder: Any, packet: Any) -> list[Any]:
+    try:
+        return list(decoder.decode(packet))
+    except pyav().FFmpegError:
+        return []
+
+
+@contextlib.contextmanager
+def _alone(file: VideoFile, table: FrameTable, strict: bool) -> Iterator[tuple[Any, Packets]]:
+    """With no container to parse, and no file held open."""
+    av, stream = pyav(), table.stream
+    decoder = av.CodecContext.create(stream.codec, "r")
+    for name, value in stream.settings.items():
+        setattr(decoder, name, value)
+    decoder.extradata = bytes.fromhex(stream.extradata) or None
+    configure(decoder, strict)
+
+    def packets(start: int, stop: int) -> Iterator[Any]:
+        offsets, sizes = table.places[start:stop].tolist(), table.sizes[start:stop].tolist()
+        first, content = 0, memoryview(b"")
+        for at, (offset, size) in enumerate(zip(offsets, sizes, strict=True)):
+            if offset < first or offset + size > first + len(content):
+                ends = itertools.takewhile(
+                    lambda end: end <= offsets[at] + _READ_SIZE,  # noqa: B023
+                    (offsets[i] + sizes[i] for i in range(at, len(offsets))),
+                )
+                first, content = offset, file.read(offset, max(offset + size, max(ends, default=0)) - offset)
+            packet = av.Packet(size)  # with the padding that decoders read into
+            packet.update(content[offset - first : offset - first + size])
+            yield packet
+
+    yield decoder, packets
+
+
+@contextlib.contextmanager
+def _demuxed(file: VideoFile, table: FrameTable, strict: bool) -> Iterator[tuple[Any, Packets]]:
+    def packets(start: int, stop: int) -> Iterator[Any]:
+        found, fresh = _sought(stream, table, start) if start else None, not start and not used
+        used.append(start)
+        with contextlib.ExitStack() as stack:
+            if found is None:
+                again = stream if fresh else stack.enter_context(video_stream(file, strict))
+                found = itertools.islice(packets_of(again), start, None)
+            yield from itertools.islice(found, stop - start)
+
+    used: list[int] = []
+    with video_stream(file, strict) as stream:
+        yield stream.codec_context, packets
+
+
+def _sought(stream: Any, table: FrameTable, start: int) -> Iterator[Any] | None:
+    """The packets from `start` on, if a seek lands before it and nothing else could be taken for it."""
+    time, size = table.places.item(start), table.sizes.item(start)
+    if np.count_nonzero(table.places == time) != 1:
+        return None
+    earlier = table.packets[table.keys]
+    with contextlib.suppress(pyav().FFmpegError):
+        stream.container.seek(table.places.item(earlier[earlier < start].max(initial=0)), stream=stream)
+        packets = packets_of(stream)
+        for packet in itertools.islice(packets, start + 1):
+            if (packet.dts or packet.pts or 0) == time and packet.size == size:
+                return itertools.chain([packet], packets)
+    return None

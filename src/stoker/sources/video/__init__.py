@@ -1,0 +1,1 @@
+"""Sources of videos, and the clips that are cut from them."""

@@ -1,0 +1,166 @@
+"""Video files, and folders of frames: in class folders, in one folder, in a list, or alone."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stoker.core.errors import ConfigError, FormatError, printable
+from stoker.sources import container
+from stoker.sources.files import Files, Group, pack
+from stoker.sources.folder import labelled_files
+from stoker.sources.listing import Folder, list_remote_tree
+from stoker.sources.lists import is_text, listed_files
+from stoker.sources.names import has_image_suffix, has_video_suffix, is_hidden, is_video_file
+from stoker.sources.text import guess_encoding, numbered_lines
+from stoker.sources.video.footage import frame_names
+from stoker.sources.video.frame_lists import FrameLists
+from stoker.sources.video.videos import Videos
+from stoker.storage.location import Location
+from stoker.storage.remote import together
+
+_LOOKED_AT = 200  # entries of a folder, and folders
+_DEEPEST = 32
+_WORD_END = re.compile(r"[\s,;|\"']")
+
+
+def is_videos(path: Location) -> bool:
+    """In a tree, the first and deepest folder with videos or images decides, by which it has more of."""
+    if path.status.is_folder:
+        return bool(_mostly_videos(path, itertools.count()))
+    if is_video_file(path.head, path.name):
+        return True
+    if not is_text(path):
+        return False
+    for _, line in itertools.islice(numbered_lines(path, guess_encoding(path) or "utf-8"), 25):
+        for word in _WORD_END.split(line[:4096]):
+            if has_image_suffix(word) or has_video_suffix(word):
+                return not any(map(has_image_suffix, _WORD_END.split(line[:4096])))
+    return False
+
+
+def open_videos(
+    path: Location,
+    *,
+    classes: Iterable[str] | None = None,
+    root: Location | None = None,
+    label: str | list[str] | None = None,
+    video: str | None = None,
+    encoding: str | None = None,
+    **options: Any,
+) -> Videos:
+    """`label` and `video` name a list's columns."""
+    if path.status.is_folder:
+        _refuse_list_options(path, root, label, video, encoding)
+        files = labelled_files(path, list_remote_tree(path, has_video_suffix), classes, "videos")
+    elif is_video_file(path.head, path.name) or not is_text(path):
+        _refuse_list_options(path, root, label, video, encoding, classes)
+        files = _alone(path)
+    else:
+        files = listed_files(path, root, classes, label, video, encoding, "video")
+    return Videos("videos", files, **options)
+
+
+def open_frames(
+    path: Location,
+    *,
+    classes: Iterable[str] | None = None,
+    root: Location | None = None,
+    label: str | list[str] | None = None,
+    video: str | None = None,
+    encoding: str | None = None,
+    **options: Any,
+) -> Videos:
+    """A list has a line for each video's folder, or one for each frame."""
+    if path.status.is_folder:
+        _refuse_list_options(path, root, label, video, encoding)
+        tree = _tree_of_videos(path)
+        return Videos("frames", labelled_files(path, tree, classes, "videos") if tree else _alone(path), **options)
+    files = listed_files(path, root, classes, label, video, encoding, "folder")
+    if has_image_suffix(files.key(0)) and files.place(0).is_file():
+        lists = FrameLists(path, files)
+        return Videos("frames", lists.videos(), lists, **options)
+    return Videos("frames", _without_counts(path, files, options.get("pattern")), **options)
+
+
+def _alone(path: Location) -> Files:
+    path = path if path.is_remote else Location(os.path.abspath(path.path))
+    return Files("folder", path.parent, [Group("", pack([path.name]))], None, None, "rgb", False)
+
+
+def _refuse_list_options(path: Location, *values: object) -> None:
+    if any(value is not None for value in values):
+        raise ConfigError(printable(f"{path} is no list, and an option that was given is for lists."))
+
+
+def _mostly_videos(folder: Location, visits: "itertools.count[int]") -> bool | None:
+    children = sorted(child for child in itertools.islice(folder.each_child(), _LOOKED_AT) if not is_hidden(child[0]))
+    for name, is_folder in children:
+        if is_folder and next(visits) < _DEEPEST and (verdict := _mostly_videos(folder / name, visits)) is not None:
+            return verdict
+    videos, images = (sum(test(name) for name, _ in children) for test in (has_video_suffix, has_image_suffix))
+    return videos >= images if videos or images else None
+
+
+def _tree_of_videos(root: Location) -> dict[str, Folder]:
+    """The folders that hold folders of frames, with those as their files. Empty if the root itself holds the frames."""
+    videos: dict[str, list[str]] = {}
+    below: dict[str, list[str]] = {}
+    level = [""]
+    for _ in range(_DEEPEST):
+        found = together(lambda relative: _subfolders(root / relative if relative else root, not relative), level)
+        for relative, names in zip(level, found, strict=True):
+            if names is None:
+                videos.setdefault(os.path.dirname(relative), []).append(os.path.basename(relative))
+            else:
+                below[relative] = names
+        level = [os.path.join(relative, name) for relative in level for name in below.get(relative, ())]
+        if not level:
+            break
+    else:
+        raise FormatError(printable(f"{root} has folders more than {_DEEPEST} deep."))
+    if not below:
+        return {}
+    # An empty folder among videos is one whose frames are missing, which reading it will report.
+    for relative in [relative for relative, names in below.items() if relative and not names]:
+        if (parent := os.path.dirname(relative)) in videos:
+            videos[parent].append(os.path.basename(relative))
+            del below[relative]
+    return {
+        relative: Folder(
+            None, sorted(set(names) - set(videos.get(relative, ()))), pack(sorted(videos.get(relative, ())))
+        )
+        for relative, names in below.items()
+    }
+
+
+def _subfolders(folder: Location, is_root: bool) -> list[str] | None:
+    """None for a folder of frames, which is not read to its end."""
+    names, images = [], 0
+    for name, is_folder in folder.each_child():
+        if not is_hidden(name):
+            names += [name] if is_folder else []
+            images += not is_folder and has_image_suffix(name)
+            if images > 4 and not names and not is_root:
+                break
+    return None if images and not names else sorted(names)
+
+
+def _without_counts(path: Location, files: Files, pattern: str | None) -> Files:
+    """TSN's and MMAction2's lists give each video's number of frames before its label."""
+    labels = files.labels
+    if labels is None or labels.ndim != 2:
+        return files
+    places = [files.place(index) for index in range(min(len(files), 8))]
+    counts = [len(frame_names(place, pattern)) for place in places if container.is_folder(place)]
+    agree = [abs(count - stated) <= 1 < count for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]
+    if len(counts) == len(places) and all(agree):
+        files.labels = np.ascontiguousarray(labels[:, 1] if labels.shape[1] == 2 else labels[:, 1:])
+    elif labels.dtype.kind == "i" and any(agree):
+        raise FormatError(
+            printable(f"{path}: the first number may be a label or a count of frames. Add a header, and give label=.")
+        )
+    return files

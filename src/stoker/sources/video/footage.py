@@ -1,0 +1,183 @@
+"""What a sample's "video" may be: a video file, image files, or an array."""
+
+import fnmatch
+import hashlib
+import io
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from stoker.core.errors import BadImageError
+from stoker.core.sample import Stored
+from stoker.media.arrays import as_frames
+from stoker.media.reels import ImageReel, VideoReel, in_frame
+from stoker.media.seek_cache import SeekCache
+from stoker.media.video.scan import table_of
+from stoker.sources.names import has_image_suffix, is_hidden
+from stoker.storage.location import Location, Span
+
+_DIGITS = re.compile(r"([0-9]+)")
+_ZEROED = str.maketrans("123456789", "0" * 9)
+
+
+class Video(NamedTuple):
+    """A video that has not been looked at, with the way to read it."""
+
+    content: Any
+    color: str | None = None
+    orient: bool | None = None  # by default a video file is turned upright, and an image is not
+    strict: bool = True
+    pattern: str | None = None  # chooses the frames of a folder
+
+    @property
+    def name(self) -> str | None:
+        content = self.content[0] if _is_list(self.content) and self.content else self.content
+        if not isinstance(content, str | os.PathLike | Location):
+            return None
+        return str(content) if content is self.content else os.path.dirname(str(content))
+
+
+class Footage(Protocol):
+    def __len__(self) -> int: ...
+    def frames(self, numbers: list[int]) -> Stored: ...
+
+
+def footage_of(video: Video, cache: SeekCache | None) -> Footage:
+    content = video.content
+    if isinstance(content, str | os.PathLike):
+        content = Location(os.fsdecode(content))
+    if isinstance(content, Location):
+        if content.status.is_folder:
+            return ImageFootage(video, content, frame_names(content, video.pattern))
+        return FileFootage(video, _Placed(content), cache)
+    if isinstance(content, bytes | bytearray | memoryview):
+        return FileFootage(video, _InMemory(bytes(content)), cache)
+    if _is_list(content):
+        return ImageFootage(video, None, content)
+    if (array := as_frames(content)) is None:
+        raise BadImageError(
+            f"it is a {type(content).__name__}, not a path, bytes, frames in a list, a THWC array or a TCHW tensor",
+            "read",
+        )
+    return _ArrayFootage(video, array)
+
+
+def _is_list(content: Any) -> bool:
+    return isinstance(content, Sequence) and not isinstance(content, str | bytes | bytearray | memoryview)
+
+
+class FileFootage:
+    def __init__(self, video: Video, file: Any, cache: SeekCache | None) -> None:
+        self._video, self.file, self.table = video, file, table_of(file, video.strict, cache)
+
+    def __len__(self) -> int:
+        return self.table.stream.count
+
+    def frames(self, numbers: list[int]) -> Stored:
+        video = self._video
+        reel = VideoReel(self.file, self.table, video.strict, video.orient is not False, numbers)
+        return Stored(reel, video.color, name=video.name)
+
+
+@dataclass
+class ImageFootage:
+    video: Video
+    folder: Location | None
+    images: Sequence[Any]  # names in the folder; without one, anything that an image may be
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def frames(self, numbers: list[int]) -> Stored:
+        folder, stored = self.folder, partial(Stored, color=self.video.color or "rgb", orient=bool(self.video.orient))
+        chosen = {n: folder / self.images[n] if folder else self.images[n] for n in numbers}
+        remote = {n: image for n, image in chosen.items() if isinstance(image, Location) and image.is_remote}
+        images = {}
+        for number, image in chosen.items():
+            is_path = isinstance(image, str | os.PathLike | Location)
+            images[number] = stored(str(image), name=str(image)) if is_path else stored(image, name=number)
+        if spans := [Span(file) for file in remote.values()]:
+            for number, content in zip(remote, spans[0].file.read_all(spans), strict=True):
+                if isinstance(content, Exception):
+                    raise in_frame(images[number].name, BadImageError(str(content), "read"))
+                images[number] = images[number]._replace(content=content)
+        return Stored(ImageReel(images, numbers), self.video.color, name=self.video.name)
+
+
+@dataclass
+class _ArrayFootage:
+    video: Video
+    array: Any
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def frames(self, numbers: list[int]) -> Stored:
+        return Stored(self.array[numbers], self.video.color, channels_last=True)
+
+
+def frame_names(folder: Location, pattern: str | None) -> Sequence[str]:
+    """In natural order, where 2 comes before 10."""
+    if not folder.is_remote and folder.await_settled():
+        return _listed_before(folder.path, folder.status.stamp, pattern)
+    return _listed(folder, pattern)
+
+
+@lru_cache(512)
+def _listed_before(path: str, stamp: str, pattern: str | None) -> Sequence[str]:
+    return _listed(Location(path), pattern)
+
+
+def _listed(folder: Location, pattern: str | None) -> Sequence[str]:
+    names = [name for name, is_folder in folder.each_child() if has_image_suffix(name) and not is_folder]
+    names = [name for name in (fnmatch.filter(names, pattern) if pattern else names) if not is_hidden(name)]
+    shapes = set("\0".join(names).translate(_ZEROED).split("\0"))
+    series = {_DIGITS.sub("*", os.path.splitext(shape)[0]) + ".*" for shape in shapes}
+    if 1 < len(series) < len(names) and not pattern:
+        raise BadImageError(
+            f"the folder holds several series of images, {sorted(series)!r:.200}. Choose one with pattern=", "read"
+        )
+    return sorted(names, key=natural if len(shapes) > 1 else None)
+
+
+def natural(name: str) -> tuple[list[Any], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(_DIGITS.split(name))], name
+
+
+@dataclass
+class _Placed:
+    place: Location
+
+    def open(self) -> BinaryIO:
+        return self.place.open()
+
+    def read(self, offset: int, size: int) -> memoryview:
+        return self.place.read(offset, size)
+
+    @property
+    def local_path(self) -> str | None:
+        return None if self.place.is_remote else self.place.path
+
+    @cached_property
+    def version(self) -> str | None:
+        stamp = self.place.status.stamp
+        return f"{self.place.identity} {stamp}" if stamp and self.place.await_settled() else None
+
+
+@dataclass
+class _InMemory:
+    content: bytes
+    local_path = None
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+    def read(self, offset: int, size: int) -> memoryview:
+        return memoryview(self.content)[offset : offset + size]
+
+    @cached_property
+    def version(self) -> str:
+        return hashlib.blake2b(self.content).hexdigest()

@@ -1,0 +1,112 @@
+"""A source of whole videos, which `stoker.Clips` cuts."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.arguments import one_of
+from stoker.core.errors import FormatError, printable
+from stoker.core.sample import COLORS, Sample
+from stoker.sources.container import exists
+from stoker.sources.files import Files, place_in
+from stoker.sources.list_labels import Labels
+from stoker.sources.text import guess_encoding, numbered_lines
+from stoker.sources.video.footage import Video
+from stoker.storage.location import Location
+
+# From a video's name: its frames, if they are listed, and their labels or a function that reads those.
+Listing = Callable[[str], tuple[Sequence[Location] | None, Any]]
+
+
+class Videos:
+    """Items are `{"video": ..., "label": ..., "frame_label": ...}`, with those labels that the dataset has.
+
+    "video" is the path of a file or of a folder of frames, or the list of the frames' paths.
+
+    Args:
+        files: The videos' names and labels.
+        listing: For datasets that list each video's frames.
+        orient: Turn the frames upright. By default a video file's are, and image files are not.
+        strict: With False, damage that FFmpeg can paint over does not make a video bad.
+        pattern: A glob that chooses the frames in a folder, such as "img_*".
+        frame_labels: A folder with a .txt or .npy file for each video, named as it is, with a row for each frame.
+    """
+
+    _holds_videos = True
+
+    def __init__(
+        self,
+        format_name: str,
+        files: Files,
+        listing: Listing | None = None,
+        *,
+        color: str = "rgb",
+        orient: bool | None = None,
+        strict: bool = True,
+        pattern: str | None = None,
+        frame_labels: Location | None = None,
+    ) -> None:
+        self.format, self.labels, self.classes = format_name, files.labels, files.classes
+        self._files, self._listing, self._frame_labels = files, listing, frame_labels
+        self._way = Video(None, one_of("color", color, COLORS), orient and bool(orient), bool(strict), pattern)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = self._locate(place_in(self, index))
+        content = sample["video"].content
+        sample["video"] = str(content) if isinstance(content, Location) else list(map(str, content))
+        if callable(sample.get("frame_label")):
+            sample["frame_label"] = sample["frame_label"]()
+        return sample
+
+    def path(self, index: int) -> str:
+        """The file or the folder of a video."""
+        return self._files.path(index)
+
+    def key(self, index: int) -> str:
+        """A video's name within the dataset."""
+        return self._files.key(index)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._files.fingerprint
+
+    def _locate(self, index: int) -> Sample:
+        name = self._files.key(index)
+        frames, labels = self._listing(name) if self._listing else (None, None)
+        sample: Sample = {"video": self._way._replace(content=self._files.place(index) if frames is None else frames)}
+        if self.labels is not None:
+            label = self.labels[index]
+            sample["label"] = int(label) if type(label) is np.int64 else label.copy()
+        if self._frame_labels:
+            labels = partial(_read_frame_labels, self._frame_labels, name)
+        return sample if labels is None else sample | {"frame_label": labels}
+
+    def __repr__(self) -> str:
+        classes = f" in {len(self.classes):,} classes" if self.classes else ""
+        return f"<{len(self):,} videos{classes}, in the format {self.format}>"
+
+
+def _read_frame_labels(folder: Location, name: str) -> NDArray[Any]:
+    stems = [os.path.splitext(name)[0], name]
+    stems = list(dict.fromkeys([*(stem for stem in stems if not os.path.isabs(stem)), *map(os.path.basename, stems)]))
+    for file in (folder / f"{stem}{suffix}" for stem in stems for suffix in (".txt", ".npy")):
+        if not exists(file):
+            continue
+        if file.name.endswith(".npy"):
+            with file.open() as stream:
+                return np.asarray(np.load(stream, allow_pickle=False))
+        labels = Labels(file, None, False, False)
+        for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+            labels.add(number, line.split())
+        values, names = labels.finish()
+        if values is None or names is not None:
+            raise FormatError(printable(f"{file} must have a line of numbers for each frame."))
+        return values
+    raise FormatError(printable(f"{folder} has no {stems[0]}.txt or .npy with the frames' labels."))
