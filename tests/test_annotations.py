@@ -316,3 +316,73 @@ def test_a_large_file_comes_from_the_cache_the_second_time(folder, cache):
     first = summary(stoker.open(path, images=folder))
     assert len(list(cache.glob("indexes/*.index"))) == 1
     assert summary(stoker.open(path, images=folder)) == first
+
+
+def test_masks_give_boxes_that_are_absent_or_zeros(folder):
+    mask = np.zeros((30, 40), np.uint8)
+    mask[10:20, 10:30] = 1
+    content = coco()
+    runs = {"size": [30, 40], "counts": [310, *[10, 20] * 19, 10, 310]}
+    for change in ({"bbox": [0, 0, 0, 0]}, {"bbox": None, "segmentation": runs}):
+        content["annotations"][0].update(change)
+        assert summary(stoker.open(saved(folder, content), masks=True)) == EXPECTED
+    item = {"bbox": [10, 10, 30, 20], "bbox_mode": 0, "category_id": 0, "segmentation": mask}
+    dicts = [{"file_name": folder / "in/a.jpg", "annotations": [item]}]
+    source = stoker.open(dicts, masks=True, classes=["__background__", "cat"], first_class=1)
+    assert source.classes == ["__background__", "cat"]
+    assert np.array_equal(stoker.Loader(source).peek()["masks"][0], [mask])
+
+
+def test_torchs_subset_keeps_the_sources_options(folder):
+    from torch.utils.data import Subset
+
+    source = stoker.open(saved(folder, coco()), masks="polygons")
+    assert isinstance(stoker.Loader(Subset(source, [1])).peek()["masks"][0], list)
+
+
+@pytest.mark.parametrize(("names", "flip"), [(["Hip", "RKnee", "LKnee"], [0, 2, 1]), ([*"abcdefghijklmnopq"], None)])
+def test_named_keypoints_never_get_the_persons_flip(folder, names, flip):
+    content = coco()
+    for category in content["categories"]:
+        category["keypoints"] = names
+    for annotation in content["annotations"]:
+        annotation["keypoints"] = [value for i in range(len(names)) for value in (15, i, 2)]
+    loader = stoker.Loader(stoker.open(saved(folder, content)), [ops.RandomHorizontalFlip(1)], batch_size=2)
+    if flip:
+        assert (loader.peek()["keypoints"][1][0, :, 1] - 0.5).tolist() == flip
+    else:
+        with pytest.raises(stoker.ConfigError, match="keypoint_flip"):
+            loader.peek()
+
+
+def test_voc_splits_number_their_classes_alike(tmp_path):
+    for name in ("Annotations", "JPEGImages", "ImageSets/Main"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("cat", "dog"):
+        (tmp_path / f"JPEGImages/{name}.jpg").write_bytes(jpeg(40, 30))
+        (tmp_path / f"Annotations/{name}.xml").write_text(XML.format("utf-8", OBJECT.replace("café", name)))
+    (tmp_path / "ImageSets/Main/val.txt").write_text("dog")
+    assert stoker.open(tmp_path, split="val")[0]["classes"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("image", "labels", "others", "opened"),
+    [
+        ("obj_train_data/a.jpg", "obj_train_data/a.txt", {"obj.names": "cat"}, "."),
+        ("train/images/a.jpg", "train/labels/a.txt", {"data.yaml": "train: ../train/images\nnames: [cat]"}, "."),
+        (
+            "images/train/a.jpg",
+            "labels/train/a.txt",
+            {"data.yaml": "train: train.txt\nnames: [cat]", "train.txt": "data/images/train/a.jpg"},
+            "data.yaml",
+        ),
+    ],
+)
+def test_yolo_as_tools_export_it(tmp_path, image, labels, others, opened):
+    for name, content in {image: jpeg(40, 30), labels: "0 .5 .5 .5 .2", **others}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content if name == image else content.encode())
+    assert summary(stoker.open(tmp_path / opened)) == [([[10, 12, 30, 18]], ["cat"])]
+    (tmp_path / labels).write_text("0 .5 .5 .2 .2 .45 .45 2 .55 .55 2")
+    with pytest.raises(stoker.FormatError, match="kpt_shape"):
+        stoker.open(tmp_path / opened)

@@ -249,3 +249,29 @@ def test_rare_classes_come_as_often_as_their_factor():
     counts = np.array([np.bincount(indices(loader)) for _ in range(400)])
     assert (set(counts[:, 0]), set(counts[:, 1:20].ravel())) == ({2, 3}, {1})
     assert counts[:, 20].mean() == pytest.approx(6**0.5, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [
+        [10, 10, 70, 10, 70, 70, 10, 70, 10, 10, 25, 25, 25, 55, 55, 55, 55, 25, 25, 25],
+        [10, 10, 70, 70, 70, 10, 10, 70],
+        [10, 10, 130, 10, 130, 50, 10, 50],
+    ],
+)
+@pytest.mark.parametrize("op", [ops.CenterCrop((78, 98)), ops.CenterCrop((40, 30)), ops.Pad(40)])
+def test_a_moved_polygon_fills_as_its_moved_mask(outline, op):
+    def mask_of(mask, *recipe):
+        sample = {"image": np.zeros((80, 100, 3), np.uint8), "boxes": [[10, 10, 70, 70]], "masks": [mask]}
+        return stoker.Loader([sample], recipe).peek()["masks"][0][0]
+
+    assert (mask_of([outline], op) != mask_of(mask_of([outline]), op)).sum() <= 30
+
+
+def test_torchvision_may_not_move_floats_from_under_their_boxes():
+    from torchvision import transforms
+
+    sample = {"image": np.zeros((80, 80, 3), np.uint8), "boxes": [[10, 10, 70, 70]]}
+    for turn in (transforms.RandomRotation(9), transforms.RandomOrder([transforms.RandomAffine(9)])):
+        with pytest.raises(stoker.ConfigError, match="cannot move the targets"):
+            stoker.Loader([sample], [transforms.ToTensor(), turn]).peek()

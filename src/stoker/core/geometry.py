@@ -29,9 +29,10 @@ class Geometry:
         return Geometry(_six(np.linalg.inv(_square(self.matrix))), self.size, self.source_size)
 
     def points(self, points: ArrayLike) -> NDArray[np.float32]:
-        """Maps (..., 2) points, given as x then y."""
-        square = _square(self.matrix)
-        return np.asarray(np.asarray(points, np.float64) @ square[:2, :2].T + square[:2, 2], np.float32)
+        """Maps (..., 2) points, given as x then y. Further columns, such as a visibility, stay as they are."""
+        square, moved = _square(self.matrix), np.asarray(points, np.float64).copy()
+        moved[..., :2] = moved[..., :2] @ square[:2, :2].T + square[:2, 2]
+        return moved.astype(np.float32)
 
     def boxes(self, boxes: ArrayLike) -> NDArray[np.float32]:
         """Maps (N, 4) XYXY boxes to the boxes round their corners. They are not clipped."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from stoker.core.errors import ConfigError
+from stoker.core.targets import NOTES, Noted
 
 Sample = dict[str, Any]
 
@@ -74,6 +75,8 @@ def as_sample(item: Any) -> Sample:
     if isinstance(item, tuple | list):
         names = ["image", "label", *(f"item{i}" for i in range(2, len(item)))]
         return dict(zip(names, item, strict=False))
+    if type(item) is Noted:
+        return {**item, NOTES: item.notes}
     return dict(item) if isinstance(item, Mapping) else {"image": item}
 
 

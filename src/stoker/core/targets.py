@@ -27,6 +27,12 @@ class Notes(NamedTuple):
     top_proposals: int | None = None
 
 
+class Noted(dict[str, Any]):
+    """An item whose notes reach the loader through a wrapper, such as torch's Subset, without being a field."""
+
+    notes: Notes
+
+
 class Own(NamedTuple):
     """A field that stays each image's own, so that the batch has a list of them."""
 

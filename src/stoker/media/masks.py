@@ -72,6 +72,12 @@ def from_runs(code: Mapping[str, Any], height: int, width: int) -> NDArray[np.ui
     return np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(width, height).T
 
 
+def run_lengths(mask: NDArray[Any]) -> list[int]:
+    """Down the columns, and starting with the background."""
+    changes = np.flatnonzero(np.diff(mask.ravel("F") != 0, prepend=False))
+    return list(np.diff([0, *changes, mask.size]).tolist())
+
+
 def as_runs(counts: Sequence[int], height: int, width: int) -> dict[str, Any]:
     """COCO's compressed form of run lengths."""
     return dict(_tools().frPyObjects({"counts": list(counts), "size": [height, width]}, height, width))
@@ -88,6 +94,29 @@ def cut(polygons: Polygons, left: float, top: float, right: float, bottom: float
     )
     solid = [piece for piece in pieces if piece.geom_type == "Polygon" and not piece.is_empty]
     return [shapely.get_coordinates(piece.exterior)[:-1] for piece in solid]
+
+
+def clipped(polygons: Polygons, box: tuple[float, float, float, float], slack: float) -> Polygons:
+    """Like `cut`, but it fills as before inside the box, also where an outline crosses itself or rings a hole."""
+    parts: Polygons = []
+    for part in polygons:
+        if (part.min(axis=0) + slack >= box[:2]).all() and (part.max(axis=0) - slack <= box[2:]).all():
+            parts.append(part)
+        elif optional("shapely", "detection", "Cropping polygons").polygons(part).is_valid:
+            parts += cut([part], *box)
+        else:
+            for edge, bound in enumerate(box):
+                part = _on_one_side(part, (part[:, edge % 2] - bound) * (1 if edge < 2 else -1))
+            parts += [part] if len(part) >= 3 else []
+    return parts
+
+
+def _on_one_side(points: NDArray[np.float64], depths: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A step of Sutherland and Hodgman's method: the outline where the depth is not negative."""
+    later, later_depths = np.roll(points, -1, axis=0), np.roll(depths, -1)
+    crosses = (depths < 0) != (later_depths < 0)
+    crossings = points + (later - points) * (depths / np.where(crosses, depths - later_depths, 1))[:, None]
+    return np.asarray(np.stack([points, crossings], axis=1)[np.column_stack([depths >= 0, crosses])])
 
 
 def _tools() -> Any:

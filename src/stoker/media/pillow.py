@@ -54,6 +54,8 @@ def labels(file: str | bytes | os.PathLike[str]) -> NDArray[Any]:
     try:
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_LABEL_FORMATS) as image:
             values = np.asarray(image)
+    except UnidentifiedImageError:
+        raise ValueError(f"{name} is none of {', '.join(_LABEL_FORMATS)}. JPEG would change the labels") from None
     except Exception as error:
         raise ValueError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from error
     if values.ndim == 3 and (values[..., : 3 if values.shape[2] > 2 else 1] != values[..., :1]).any():

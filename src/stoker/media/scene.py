@@ -12,6 +12,8 @@ from stoker.core.targets import NO_LABEL, NOTES, Notes, Own
 from stoker.media.canvas import Canvas
 from stoker.media.targets import Targets
 
+_EDGE = 1.0  # outlines often lie a little outside their image, and cutting them would only cost time
+
 Move = Callable[[Canvas, Fill], None]
 
 
@@ -59,7 +61,7 @@ class Scene(Canvas):
                 max(left, 0), max(top, 0), min(left + width, self.width), min(top + height, self.height)
             )
         elif (width, height) != (self.width, self.height):
-            self.targets.confine(0, 0, self.width, self.height, cuts_polygons=False)
+            self.targets.confine(0, 0, self.width, self.height, slack=_EDGE)
         margins = max(-left, 0), max(-top, 0), max(left + width - self.width, 0), max(top + height - self.height, 0)
         super().crop(left, top, width, height)
         self._shift(-left, -top)
@@ -89,13 +91,13 @@ class Scene(Canvas):
             super().pad(min(left, 0), min(top, 0), min(right, 0), min(bottom, 0), mode, fill)  # which crops
         margins = max(left, 0), max(top, 0), max(right, 0), max(bottom, 0)
         if any(margins):
-            self.targets.confine(0, 0, self.width, self.height, cuts_polygons=False)
+            self.targets.confine(0, 0, self.width, self.height, slack=_EDGE)
             super().pad(*margins, mode, fill)
             self._shift(*margins[:2])
             self.moves.append(lambda other, fill: other.pad(*margins, "constant", fill))
 
     def warp(self, matrix: Matrix, width: int, height: int, interpolation: str, fill: Fill) -> None:
-        self.targets.confine(0, 0, self.width, self.height, cuts_polygons=False)
+        self.targets.confine(0, 0, self.width, self.height, slack=_EDGE)
         super().warp(matrix, width, height, interpolation, fill)
         forward = np.linalg.inv(np.array([*matrix, 0, 0, 1]).reshape(3, 3))
         linear, shift = forward[:2, :2], forward[:2, 2]

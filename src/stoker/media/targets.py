@@ -77,8 +77,11 @@ class Targets:
                 )
             self.objects["keypoints"] = points[:, order]
 
-    def confine(self, left: float, top: float, right: float, bottom: float, cuts_polygons: bool = True) -> None:
-        """Lets go of what lies outside a box, so that no later padding brings it back."""
+    def confine(self, left: float, top: float, right: float, bottom: float, slack: float | None = 0) -> None:
+        """Lets go of what lies outside a box, so that no later padding brings it back.
+
+        A polygon that sticks out by no more than `slack` stays whole; with None, all do.
+        """
         objects, least, most = self.objects, (left, top, left, top), (right, bottom, right, bottom)
         if "keypoints" in objects:
             points = objects["keypoints"]
@@ -89,9 +92,11 @@ class Targets:
             self.keep(_has_area(objects["boxes"], _LEAST_SIDE))
         elif "rotated_boxes" in objects:
             self.keep(_has_area(around(corners_of(objects["rotated_boxes"])).clip(least, most), _LEAST_SIDE))
-        if "masks" in objects and cuts_polygons:
+        if "masks" in objects and slack is not None:
             box = left, top, right, bottom
-            objects["masks"] = [masks.cut(mask, *box) if type(mask) is list else mask for mask in objects["masks"]]
+            objects["masks"] = [
+                masks.clipped(mask, box, slack) if type(mask) is list else mask for mask in objects["masks"]
+            ]
         if self._proposals is not None:
             kept = _has_area(clipped := self._proposals.clip(least, most), 0)
             self._proposals, self._scores = clipped[kept], None if self._scores is None else self._scores[kept]
@@ -111,7 +116,7 @@ class Targets:
             self.objects[name] = [values[i] for i in places] if isinstance(values, list) else values[places]
 
     def settle(self, height: int, width: int, replay: Replay) -> None:
-        self.confine(0, 0, width, height, cuts_polygons=False)
+        self.confine(0, 0, width, height, slack=None)
         objects, finish = self.objects, {}
         if "masks" in objects:
             objects["masks"] = made = [self._finished(mask, height, width, replay) for mask in objects["masks"]]
@@ -157,6 +162,8 @@ def _taken(name: str, value: Any) -> Any:
         raise ValueError(
             f"{name} must be finite, of shape (N, {_SHAPES.get(name, ('K, 3',))[0]}), and has {array.shape}"
         )
+    if name in ("boxes", "proposals"):
+        array[:, 2:] = np.maximum(array[:, 2:], array[:, :2])  # a box that is inside out is empty, whatever moves it
     return np.dstack([array, np.full(array.shape[:2], 2.0)]) if array.ndim == 3 and array.shape[2] == 2 else array
 
 

@@ -242,7 +242,7 @@ def _crop_somewhere(canvas: Canvas, draws: Draws, height: int, width: int, aroun
 def _boxes_of(canvas: Canvas) -> Any:
     if not isinstance(canvas, Scene) or "boxes" not in canvas.targets.objects:
         raise ConfigError('it needs samples with "boxes"')
-    canvas.targets.confine(0, 0, canvas.width, canvas.height, cuts_polygons=False)
+    canvas.targets.confine(0, 0, canvas.width, canvas.height, slack=None)
     return canvas.targets.objects["boxes"]
 
 

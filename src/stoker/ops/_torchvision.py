@@ -1,6 +1,7 @@
 """Turns torchvision's transforms, v1 and v2, into ops. It never imports torchvision."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,8 +42,7 @@ _TWINS: dict[str, Any] = {
     )
 }
 
-# Those with no op of their name that move pixels, and would leave boxes and masks behind.
-GEOMETRIC_KINDS = ("AugMix", "AutoAugment", "ElasticTransform", "RandomOrder", "RandomPerspective", "RandomZoomOut")
+_MOVES_PIXELS = re.compile("Aug|Affine|Crop|Elastic|Flip|Pad|Perspective|Resize|Rotation|ScaleJitter|Size|Zoom")
 
 _HOLDERS = {"ToTensor": "tensor", "PILToTensor": "tensor", "ToPureTensor": "tensor", "ToImage": "tv_tensor"}
 
@@ -63,6 +63,15 @@ def kind_of(transform: Any) -> str | None:
     """The name of one of torchvision's own classes. A subclass may do anything, and so has none."""
     kind = type(transform)
     return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else None
+
+
+def moves_pixels(transform: Any) -> bool:
+    """Whether one of torchvision's transforms, run as it is, may leave boxes and masks behind."""
+    inner = [transform] if kind_of(transform) else flatten(transform)
+    return any(
+        _MOVES_PIXELS.search(kind_of(one) or "") or any(map(moves_pixels, getattr(one, "transforms", ())))
+        for one in inner
+    )
 
 
 def flatten(ops: Any) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from stoker.core.targets import GEOMETRIC, Notes
 from stoker.media.arrays import as_frames, as_pixels, is_tensor
 from stoker.media.canvas import Canvas
 from stoker.media.scene import Scene
-from stoker.ops._torchvision import GEOMETRIC_KINDS, kind_of
+from stoker.ops._torchvision import kind_of, moves_pixels
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,10 @@ class Call:
             canvas.fields["image"] = result
         else:
             _take(canvas, result, False)
-        if isinstance(canvas, Scene) and (size != (canvas.width, canvas.height) or kind_of(self.fn) in GEOMETRIC_KINDS):
-            raise ConfigError("it moves pixels, and cannot move the targets with them. Use an op, or ops.Map")
+        if isinstance(canvas, Scene) and (size != (canvas.width, canvas.height) or moves_pixels(self.fn)):
+            raise ConfigError(
+                "it moves pixels, and cannot move the targets with them. Use an op before ToTensor, or ops.Map"
+            )
 
     def _on_clip(self, canvas: Canvas) -> None:
         frames = canvas.pixels()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.compat.detectron2._real import real
 from stoker.core.errors import ConfigError
 from stoker.core.plan import BLACK
 from stoker.core.targets import NO_LABEL, around, moved_rotated
@@ -167,6 +168,10 @@ class HFlipTransform(Planned):
 
     def inverse(self) -> Transform:
         return self
+
+
+if _theirs := real("fvcore.transforms.transform"):
+    _theirs.HFlipTransform.register(HFlipTransform)  # by which Detectron2's own functions know to swap keypoints
 
 
 @dataclass(eq=False)

@@ -77,7 +77,9 @@ def _annotation(entry: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]
     if isinstance(mask := entry.get("segmentation"), Mapping):
         one["segmentation"] = masks.as_runs(mask["counts"], *mask["size"]) if isinstance(mask["counts"], list) else mask
     elif mask:
-        one["segmentation"] = [part for part in mask if len(part) % 2 == 0 and len(part) >= 6]
+        one["segmentation"] = [
+            part for part in (mask if isinstance(mask[0], list) else [mask]) if len(part) % 2 == 0 and len(part) >= 6
+        ]
         if not one["segmentation"]:
             return None
     if one.get("keypoints"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from stoker.compat.detectron2 import _augmentations, _transforms
 from stoker.compat.detectron2._catalog import MetadataCatalog
@@ -22,7 +22,7 @@ from stoker.compat.detectron2.structures import (
     RotatedBoxes,
 )
 from stoker.core.arguments import one_of
-from stoker.core.errors import ConfigError, printable
+from stoker.core.errors import ConfigError, SampleError, printable
 from stoker.device.handoff import framework
 from stoker.media import masks
 from stoker.media.decode import decode
@@ -62,7 +62,12 @@ SizeMismatchError: Any = _theirs.SizeMismatchError if _theirs else _SizeMismatch
 def read_image(file_name: str | os.PathLike[str], format: str | None = None) -> NDArray[Any]:  # noqa: A002
     """HWC and upright. `format` is "BGR", "YUV-BT.601", or one of Pillow's modes; by default the file's own."""
     if format in ("RGB", "BGR", "YUV-BT.601"):
-        pixels = decode(local_path(file_name), orient=True)
+        with open(local_path(file_name), "rb") as file:
+            content = file.read()
+        try:
+            pixels = decode(content, orient=True)
+        except SampleError as error:  # mappers catch what Pillow raises
+            raise UnidentifiedImageError(f"{file_name}: {error.reason}") from error
         return pixels if format == "RGB" else pixels[..., ::-1] if format == "BGR" else pixels / 255 @ _TO_YUV.T
     with Image.open(local_path(file_name)) as image:
         upright = ImageOps.exif_transpose(image)

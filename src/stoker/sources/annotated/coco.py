@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from stoker.core.errors import ConfigError, FormatError, printable
-from stoker.core.targets import CLASS_LISTS
+from stoker.core.targets import CLASS_LISTS, around, corners_of
 from stoker.sources.annotated.source import Annotated
 from stoker.sources.annotated.table import CROWD, Table, text_in
 from stoker.sources.container import exists
@@ -29,7 +31,7 @@ def is_coco(place: Location) -> bool:
 
 def open_coco(place: Location, *, images: Location | None = None, **options: Any) -> Annotated:
     """`images` is the folder that the file names start from. By default the usual places are tried."""
-    index = indexed("coco", [place], partial(_read, place))
+    index = indexed("coco 2", [place], partial(_read, place))
     return Annotated("coco", place, _root_of(place, images, index), index, **options)
 
 
@@ -77,7 +79,9 @@ def _read(file: Location) -> Index:
             elif kind == "images":
                 name = entry.get("file_name") or "/".join(entry["coco_url"].split("/")[-2:])
                 more = {ours: entry[theirs] for theirs, ours in _LVIS_LISTS.items() if theirs in entry}
-                table.add_image(entry["id"], name.replace("\\", "/"), entry.get("height"), entry.get("width"), more)
+                name = name.replace("\\", "/")
+                name = name.rpartition("/")[2] if re.match(r"[A-Za-z]:/", name) else name  # of another machine's disk
+                table.add_image(entry["id"], name, entry.get("height"), entry.get("width"), more)
             else:
                 table.add_category(entry["id"], entry.get("name", entry["id"]), entry.get("keypoints"))
     return table.finish(by_id=True)
@@ -90,7 +94,15 @@ def _add_annotation(table: Table, entry: Any, number: int) -> None:
     if len(box) not in (0, 4, 5):
         raise ValueError(f"its bbox has {len(box)} numbers")
     # COCO's keypoints count pixels, and a pixel's centre lies half a unit further on.
-    points = [float(value) + 0.5 * (i % 3 < 2) for i, value in enumerate(entry.get("keypoints") or ())]
+    try:
+        points = [float(value) + 0.5 * (i % 3 < 2) for i, value in enumerate(entry.get("keypoints") or ())]
+    except (TypeError, ValueError):
+        raise ValueError("its keypoints are not a flat list of numbers") from None
+    attributes = entry.get("attributes")
+    if len(box) == 4 and isinstance(attributes, dict) and (turn := attributes.get("rotation")):
+        # CVAT gives the box before its clockwise turn.
+        [corners] = around(corners_of(np.array([[box[0] + box[2] / 2, box[1] + box[3] / 2, *box[2:], -float(turn)]])))
+        box = [*corners[:2], *(corners[2:] - corners[:2])]
     crowd = str(entry.get("iscrowd") or 0).strip().lower() not in ("0", "0.0", "false")
     table.add_object(
         entry["image_id"],

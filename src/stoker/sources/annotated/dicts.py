@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, printable
-from stoker.sources.annotated.source import Annotated
+from stoker.core.errors import FormatError, printable, warn
+from stoker.sources.annotated.source import Annotated, names_from_zero
 from stoker.sources.annotated.table import CROWD, Table
 from stoker.storage.location import Location
 
@@ -43,7 +43,11 @@ def open_dicts(
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise FormatError(printable(f"dict {number}: {cause}.")) from None
-    for label, name in enumerate(classes or range(max(highest + 1, "annotations" in records[0]))):
+    if "proposal_boxes" in records[0]:
+        warn("The dicts' proposals are passed over. Give their pickle as proposals=.")
+    for label, name in enumerate(
+        names_from_zero(classes, options) or range(max(highest + 1, "annotations" in records[0]))
+    ):
         table.add_category(label, name)
     return Annotated("dicts", "the dicts", images or Location(os.getcwd()), table.finish(), **options)
 

@@ -14,7 +14,7 @@ from stoker.core.arguments import integer, one_of
 from stoker.core.errors import ConfigError, FormatError, printable, warn
 from stoker.core.sample import COLORS, Sample, Stored
 from stoker.core.survey import digest, spans_of
-from stoker.core.targets import NOTES, Notes
+from stoker.core.targets import NOTES, Noted, Notes
 from stoker.sources.annotated.proposals import Proposals
 from stoker.sources.annotated.table import CROWD, DIFFICULT, text_in
 from stoker.sources.files import checked_classes, place_in, size_in_header
@@ -83,8 +83,12 @@ class Annotated:
         if isinstance(content, str):
             with open(content, "rb") as file:
                 content = file.read()
-        flip = {"keypoint_flip": notes.keypoint_flip} if "keypoints" in sample and notes.keypoint_flip else {}
-        return sample | flip | {"image": bytes(content)}
+        flip = (
+            {"keypoint_flip": notes.keypoint_flip} if "keypoints" in sample and notes.keypoint_flip is not None else {}
+        )
+        item = Noted(sample | flip | {"image": bytes(content)})
+        item.notes = notes
+        return item
 
     def key(self, index: int) -> str:
         """A sample's image id."""
@@ -169,6 +173,8 @@ class Annotated:
             place = self._root / labels if isinstance(labels, str) else labels / f"{stem}.png"
             sample["segmentation"] = bytes(place.read(0, place.size)) if place.is_remote else place.path
         for name, category_ids in more.items():
+            if strangers := [one for one in category_ids if str(one) not in self._label_of]:
+                raise FormatError(printable(f"{self._place}: image {key} names the unlisted category {strangers[0]}."))
             sample[name] = np.array([self._label_of[key] for key in map(str, category_ids)], np.int64)
         return sample | (self._proposals.of(number) if self._proposals else {})
 
@@ -200,8 +206,16 @@ class Annotated:
         names, ids = self._facts["classes"], self._facts["category_ids"]
         if given and first and given[0] == "__background__":
             given = given[1:]
+        if first and names[:1] == ["__background__"]:
+            raise ConfigError(
+                printable(f"{self._place}: its labels count the background already. Leave out first_class.")
+            )
         if given is not None and (strangers := [name for name in names if name not in given]):
-            raise FormatError(printable(f"{self._place}: the class {strangers[0]!r} is not among the given classes."))
+            raise FormatError(
+                printable(
+                    f"{self._place}: the class {strangers[0]!r} is not among the given classes, which must name all."
+                )
+            )
         self._labels = first + np.array(range(len(names)) if given is None else [*map(given.index, names)], np.int64)
         self.classes = ["__background__"] * first + (names if given is None else given)
         by_label = dict(zip(self._labels.tolist(), ids, strict=True))
@@ -243,3 +257,9 @@ class Annotated:
             raise ConfigError(printable(f"{self._place} has no masks."))
         if self._masks and bare.any():
             warn(f"{self._place}: {bare.sum():,} objects have no mask, and are left out while masks are asked for.")
+
+
+def names_from_zero(classes: Iterable[str] | None, options: dict[str, Any]) -> list[str]:
+    """The given classes, without the background that `first_class` adds."""
+    names = checked_classes(classes) or []
+    return names[1:] if options.get("first_class") and names[:1] == ["__background__"] else names

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._native import MAX_PIXELS
 from stoker.core.errors import FormatError, printable
 from stoker.core.targets import around, corners_of
+from stoker.media import masks
 from stoker.storage.indexes import Index
 
 CROWD, DIFFICULT = 1, 2
@@ -97,11 +99,15 @@ class Table:
         mask: Any = None,
         keypoints: Sequence[float] = (),
     ) -> None:
-        """`box` is XYXY, or a rotated box's five numbers; without one, the polygons give it. Keypoints are flat."""
+        """`box` is XYXY, or a rotated box's five numbers; without one, the mask gives it. Keypoints are flat."""
         columns, key = self._columns, key_of_id(image_id)
+        if isinstance(mask, np.ndarray) and mask.ndim == 2 and mask.dtype in (bool, np.uint8):
+            mask = {"size": mask.shape, "counts": masks.run_lengths(mask)}
         parts = [] if isinstance(mask, Mapping) else self._sound_parts(key, object_id, mask)
+        if not any(box or ()) and (parts or isinstance(mask, Mapping)):  # some tools leave zeros there
+            box = None if parts else _box_of_runs(json.loads(_runs_as_text(mask)))
         if not box and not parts:
-            raise ValueError("it has no box, and no polygon to take one from")
+            raise ValueError("it has no box, and no mask to take one from")
         if len(keypoints) % 3 or len(keypoints) > 3 * _MOST_KEYPOINTS:
             raise ValueError(f"its keypoints are {len(keypoints):,} numbers, not x, y and a visibility for each")
         numbers = [_finite("its box", value) for value in box or around(np.concatenate(parts).reshape(1, -1, 2))[0]]
@@ -195,6 +201,12 @@ def _runs_as_text(mask: Mapping[str, Any]) -> str:
     return json.dumps({"size": [int(side) for side in mask["size"]], "counts": counts}, separators=(",", ":"))
 
 
+def _box_of_runs(mask: Mapping[str, Any]) -> Sequence[float]:
+    if not 0 < math.prod(mask["size"]) <= MAX_PIXELS:
+        raise ValueError(f"its mask has the size {mask['size']}")
+    return masks.Patch.of(masks.from_runs(mask, *mask["size"])).box
+
+
 def _compact(coordinates: NDArray[np.float64]) -> Index:
     """COCO's are hundredths, which fit in half the room. float32 would not do: it changes one mask in twelve."""
     hundredths = np.empty(len(coordinates), np.int32)
@@ -211,11 +223,11 @@ def id_order(key: str) -> tuple[int, float, str]:
 
 
 def _flip_of(names_by_category: list[Any]) -> list[int] | None:
-    """From names such as left_eye and right_eye. None if they do not tell, or the categories disagree."""
+    """From names such as left_eye and right_eye. None without names; empty if they do not tell, or disagree."""
     flips = set()
     for given in names_by_category:
-        names = [str(name).lower() for name in given]
+        names = [re.sub(r"^([LR])(?=[A-Z][a-z])", r"\1_", str(name)).lower() for name in given]
         others = [_SIDE.sub(lambda match: _OTHER_SIDE[match[0]], name, count=1) for name in names]
         tells = others != names and sorted(others) == sorted(set(names))
         flips.add(tuple(map(names.index, others)) if tells else ())
-    return list(flips.pop()) or None if len(flips) == 1 else None
+    return None if not flips else list(flips.pop()) if len(flips) == 1 else []

@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, in Annotations beside JPEGImages, or next to the image itself."""
 
+import contextlib
 import re
 from typing import Any
 from xml.etree import ElementTree
@@ -49,6 +50,11 @@ def open_voc(
             _add(table, stem, _parsed(folder / files[stem]), pictures)
         except (ValueError, LookupError, ElementTree.ParseError) as error:
             raise FormatError(printable(f"{folder / files[stem]}: {error}.")) from None
+    for stem in files.keys() - set(stems):  # a split may lack a class, and must number the others alike
+        with contextlib.suppress(ValueError, LookupError, ElementTree.ParseError):
+            for item in _parsed(folder / files[stem]).findall("object"):
+                if kind := (item.findtext("name") or "").strip():
+                    table.add_category(kind, kind)
     return Annotated("voc", place, root, table.finish(), segmentation=labels, **options)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stoker.core.errors import FormatError, printable, warn
 from stoker.core.extras import optional
 from stoker.sources.annotated.folders import by_stem, files_below, first_children
-from stoker.sources.annotated.source import Annotated
+from stoker.sources.annotated.source import Annotated, names_from_zero
 from stoker.sources.annotated.table import Table
 from stoker.sources.container import exists
 from stoker.sources.files import size_in_header
@@ -24,6 +24,8 @@ def is_yolo(place: Location) -> bool:
     if not place.status.is_folder:
         return place.name.endswith((".yaml", ".yml"))
     names = first_children(place)
+    if _description_in(place):
+        return True
     if names.get("images") and names.get("labels"):
         return bool(files_below(place / "labels", ".txt", 1))
     named = any(exists(place / name) for name in _NAME_FILES[2:]) if not any(names.values()) else False
@@ -32,7 +34,7 @@ def is_yolo(place: Location) -> bool:
 
 def open_yolo(place: Location, *, split: str | None = None, orient: bool = True, **options: Any) -> Annotated:
     """`place` is a data.yaml, a folder with `images` and `labels`, or a folder of images. `split` chooses a part."""
-    root, settings = _images_of(place, split)
+    root, settings, chosen = _images_of((place.status.is_folder and _description_in(place)) or place, split)
     labels = _labels_of(root)
     settings = settings or _settings_near(root, labels)
     pictures, table = by_stem(root), Table(place)
@@ -43,7 +45,10 @@ def open_yolo(place: Location, *, split: str | None = None, orient: bool = True,
         table.problems.append((stem, files[stem], "the labels have no image"))
     if strays:
         warn(f"{labels}: {len(strays):,} label files have no image, among them {files[min(strays)]}.")
-    highest = -1
+    highest, pictures = (
+        -1,
+        pictures if chosen is None else {stem: pictures.get(stem, name) for stem, name in chosen.items()},
+    )
     for stem, name in pictures.items():
         height, width = size_in_header(root / name, orient)
         table.add_image(stem, name, height, width)
@@ -53,7 +58,7 @@ def open_yolo(place: Location, *, split: str | None = None, orient: bool = True,
                 highest = max(highest, _add(table, stem, number, line, (width, height), settings.get("kpt_shape")))
             except ValueError as error:
                 raise at_line(file, number, f"{error}.") from None
-    names = settings.get("names") or options.get("classes") or range(highest + 1)
+    names = settings.get("names") or names_from_zero(options.get("classes"), options) or range(highest + 1)
     for category in names.items() if isinstance(names, dict) else enumerate(names):
         table.add_category(*category)
     options.setdefault("keypoint_flip", settings.get("flip_idx"))
@@ -75,6 +80,8 @@ def _add(table: Table, stem: str, number: int, line: str, size: tuple[int, int],
     outline = not points and len(shares) >= 6 and len(shares) % 2 == 0
     if not (label.is_integer() and 0 <= label < _MOST_CLASSES) or not (outline or len(shares) == 4 + points * axes):
         raise ValueError(f"{line!r:.100} is not a class's number and then a box, a polygon, or a box and kpt_shape")
+    if outline and len(shares) % 3 == 1 and 2 in shares[6::3]:
+        raise ValueError("it looks like a box with keypoints. Open the data.yaml that gives kpt_shape")
     if max(map(abs, shares if outline else shares[:4])) > 2:
         raise ValueError("its numbers must be shares of the image's size, from 0 to 1, and they look like pixels")
     if outline:
@@ -88,8 +95,39 @@ def _add(table: Table, stem: str, number: int, line: str, size: tuple[int, int],
     return int(label)
 
 
-def _images_of(place: Location, split: str | None) -> tuple[Location, dict[str, Any]]:
+def _description_in(folder: Location) -> Location | None:
+    """Roboflow's and CVAT's exports, whose images lie further down."""
+    names = first_children(folder)
+    if names.get("images") or not any(names.values()):
+        return None
+    if "obj.names" in names and names.get("obj_train_data"):
+        return folder
+    return (
+        folder / "data.yaml"
+        if "data.yaml" in names
+        and b"names" in (folder / "data.yaml").head
+        and any(is_folder and first_children(folder / name).get("labels") for name, is_folder in names.items())
+        else None
+    )
+
+
+def _listed_images(file: Location) -> tuple[Location, dict[str, str]]:
+    """The folder of the images in a list, and their names by stem."""
+    lines = [line.strip().replace("\\", "/") for _, line in numbered_lines(file, guess_encoding(file) or "utf-8")]
+    if not lines:
+        raise FormatError(printable(f"{file} lists no images."))
+    # CVAT writes data/images/... for files in images/... beside the list.
+    lines = lines if exists(file.parent / lines[0]) else [line.removeprefix("data/") for line in lines]
+    folder = os.path.commonpath([os.path.dirname(os.path.normpath(line)) or "." for line in lines])
+    names = [os.path.relpath(line, folder or ".") for line in lines]
+    return file.parent / folder, {os.path.splitext(name)[0]: name for name in names}
+
+
+def _images_of(place: Location, split: str | None) -> tuple[Location, dict[str, Any], dict[str, str] | None]:
+    """The folder, the settings, and the images that a list chooses."""
     if place.status.is_folder:
+        if first_children(place).get(own := f"obj_{split or 'train'}_data"):
+            return place / own, {}, None
         root = place / "images" if place.children().get("images") else place
         parts = sorted(
             {name.lower() for name, is_folder in root.children().items() if is_folder}
@@ -97,15 +135,21 @@ def _images_of(place: Location, split: str | None) -> tuple[Location, dict[str, 
         )
         if split is None and len(parts) > 1:
             raise FormatError(printable(f"{root} holds the splits {parts}. Give split=."))
-        return root / split if split else root, {}
+        return root / split if split else root, {}, None
     settings = _read_yaml(place)
     if not isinstance(folder := settings.get(split or "train"), str):
-        raise FormatError(printable(f"{place} names no single folder for {split or 'train'}. Give split=."))
+        splits = [key for key, value in settings.items() if isinstance(value, str) and key not in ("path", "nc")]
+        raise FormatError(
+            printable(f"{place} names no single folder for {split or 'train'}. Give split=, one of {splits}.")
+        )
     bases = [place.parent / str(settings.get("path") or "."), place.parent]
     # Roboflow writes ../train/images for a folder that lies beside the file.
     for root in (*(base / folder for base in bases), place.parent / folder.removeprefix("../")):
+        if folder.endswith(".txt") and exists(root):
+            images, chosen = _listed_images(root)
+            return images, settings, chosen
         if root.is_remote or os.path.isdir(root.path):
-            return root, settings
+            return root, settings, None
     raise FormatError(printable(f"{place}: {bases[0] / folder} is not a folder."))
 
 
