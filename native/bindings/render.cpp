@@ -294,6 +294,16 @@ nb::tuple render_jobs(const nb::list& tuples, bool wants_entries) {
   return nb::make_tuple(irregular, entries, hits, seconds);
 }
 
+uint64_t hash_rows(nb::handle plane, uint32_t stride, uint32_t width) {
+  const Exported exported(plane, PyBUF_SIMPLE);
+  const Bytes bytes = exported.bytes();
+  if (!width || width > stride) throw nb::value_error("rows must fit their stride");
+  uint64_t hash = 0;
+  for (size_t at = 0; at + width <= bytes.size; at += stride)
+    hash = combine(hash, digest({bytes.data + at, width}).key);
+  return hash >> 32;
+}
+
 }  // namespace
 
 void bind_render(nb::module_& module) {
@@ -314,6 +324,7 @@ void bind_render(nb::module_& module) {
   nb::class_<Target>(module, "Target").def("__init__", &make_target);
   module.def("open_files", &open_files);
   module.def("read_extents", &read_extents);
+  module.def("hash_rows", &hash_rows);
   module.def("render", &render_jobs);
 }
 

@@ -86,6 +86,9 @@ def open_files(items: list[str | bytes | memoryview], /) -> list[File]:
 def read_extents(requests: list[tuple[bytes, int, int]], /) -> list[tuple[File, int, int]]:
     """Reads each (path, offset, size). Gives the bytes, and the whole file's size and modification time in ns."""
 
+def hash_rows(plane: Any, stride: int, width: int, /) -> int:
+    """32 bits, of the first `width` bytes in each `stride`."""
+
 def render(
     jobs: list[tuple[Any, ...]], wants_entries: bool, /
 ) -> tuple[list[int], list[tuple[int, bytes]], int, list[float]]:

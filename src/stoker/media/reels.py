@@ -18,6 +18,7 @@ from stoker.media.video.table import FrameTable
 Open = Callable[[Sequence[Stored]], list[Canvas | BadImageError]]
 
 _AT_ONCE = 16  # image files
+_PIXELS_AT_ONCE = 300_000  # of video frames, which should still be in the CPU's cache when they are painted
 
 
 class Shot(NamedTuple):
@@ -43,13 +44,17 @@ class VideoReel(Reel):
         return self._on(Canvas(self, *size, 3), len(self.numbers))
 
     def shots(self, open_images: Open) -> Iterator[list[Shot]]:
-        times = _times(self.numbers)
+        times, stream, shots = _times(self.numbers), self.table.stream, []
         try:
             for number, frame in frames_of(self.file, self.table, self.strict, sorted(times)):
-                source = paintable(frame, self.table.stream)
+                source = paintable(frame, stream)
                 if isinstance(source, np.ndarray):
                     source = _upright(source, self._orientation)
-                yield [Shot(times[number], source, self._orientation)]
+                shots.append(Shot(times[number], source, self._orientation))
+                if len(shots) * stream.width * stream.height >= _PIXELS_AT_ONCE:
+                    yield shots
+                    shots = []
+            yield shots
         except (OSError, FormatError) as error:
             raise BadImageError(f"the file cannot be read: {error}", "read") from None
 

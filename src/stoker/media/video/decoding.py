@@ -6,13 +6,13 @@ anything unforeseen, a longer way is tried, and in the end that of a sequential 
 
 import contextlib
 import itertools
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from stoker._native import hash_rows
 from stoker.core.errors import BadImageError
 from stoker.media.video.container import VideoFile, configure, packets_of, pyav, video_stream
 from stoker.media.video.table import FrameTable
@@ -85,10 +85,14 @@ def frames_from(
 
 def checksum(frame: Any) -> int:
     """Of the first plane, without its padding."""
-    plane, form = frame.planes[0], frame.format
-    bits = -(-form.components[0].bits // 8) * 8 if form.is_planar else form.padded_bits_per_pixel
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
-    return zlib.crc32(rows[:, : frame.width * bits // 8].tobytes())
+    plane = frame.planes[0]
+    return hash_rows(plane, abs(plane.line_size), frame.width * _first_planes_bits(frame.format.name) // 8)
+
+
+@cache
+def _first_planes_bits(name: str) -> int:
+    form = pyav().VideoFormat(name)
+    return int(-(-form.components[0].bits // 8) * 8 if form.is_planar else form.padded_bits_per_pixel)
 
 
 def _runs(table: FrameTable, wanted: list[int], keys_back: int) -> list[Run]:
@@ -97,9 +101,9 @@ def _runs(table: FrameTable, wanted: list[int], keys_back: int) -> list[Run]:
         return [(0, list(wanted))]
     runs: list[Run] = []
     reached = -2
-    for number, place in zip(wanted, np.searchsorted(table.keys, wanted, "right") - 1 - keys_back, strict=True):
+    for number, place in zip(wanted, (table.keys.searchsorted(wanted, "right") - 1 - keys_back).tolist(), strict=True):
         packet = table.packets.item(number)
-        start = table.packets.item(table.keys[place]) if place >= 0 else 0
+        start = table.packets.item(table.keys.item(place)) if place >= 0 else 0
         start = start if start <= packet else 0
         if start > reached + 1 or start < runs[-1][0]:
             runs.append((start, []))
