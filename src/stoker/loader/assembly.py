@@ -61,7 +61,11 @@ class Assembly:
     def fill(self, start: int, stop: int) -> bool:
         """Returns whether it read over a network."""
         painter, settings = Painter(self._workshop.cache), self._settings
-        faults = self._make(dict(enumerate(self.step.rows[start:stop], start)), painter)
+        faults: dict[int, SampleError] = {}
+        while start < stop:
+            end = min(start + self._workshop.executor.rows_at_once, stop)
+            faults |= self._make(dict(enumerate(self.step.rows[start:end], start)), painter)
+            start = end
         bad: set[int | None] = set()
         for slot, error in sorted(faults.items()):
             errors = self._errors[slot] = [error]

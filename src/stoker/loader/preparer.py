@@ -13,9 +13,14 @@ from stoker.ops._recipe import OpError, Recipe
 from stoker.order.schedule import Row
 from stoker.storage.pending import fetch
 
+ALL_ROWS = 1 << 30
+_BYTES_AT_ONCE = 3 << 20  # records are painted while they are still in the CPU's cache
+
 
 class Executor(Protocol):
     """Where samples are prepared. Several threads call it at once."""
+
+    rows_at_once: int  # how many it had best be given
 
     def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]: ...
     def stop(self) -> None: ...
@@ -26,16 +31,18 @@ class Preparer:
 
     def __init__(self, source: Source, recipe: Recipe) -> None:
         self._source: Any = source
+        self.rows_at_once = ALL_ROWS
         self._locate, self._recipe = locator(source), recipe
 
     def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
         tally, start = painter.tally, time.perf_counter()
-        fetched, from_afar = fetch(self._locate, [row.index for row in rows])
+        fetched, from_afar, size = fetch(self._locate, [row.index for row in rows])
         samples = [
             sample if type(sample) is dict else self._resolved(row, sample, painter)
             for row, sample in zip(rows, fetched, strict=True)
         ]
         tally.from_afar |= from_afar
+        self.rows_at_once = max(_BYTES_AT_ONCE * len(rows) // size, 8) if size and not from_afar else ALL_ROWS
         tally.seconds[READ] += time.perf_counter() - start
 
         images = [_pop_image(sample) if type(sample) is dict else None for sample in samples]

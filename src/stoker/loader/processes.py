@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from stoker.core.errors import SampleError, StokerError
 from stoker.core.pickling import dumps
 from stoker.core.sample import Source
+from stoker.loader.preparer import ALL_ROWS
 from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter
 from stoker.ops._recipe import Recipe
@@ -27,6 +28,8 @@ _START = "import sys; sys.path[:] = sys.argv[3:]; from stoker.loader.child impor
 
 
 class Processes:
+    rows_at_once = ALL_ROWS
+
     def __init__(self, source: Source, recipe: Recipe) -> None:
         self._work = pickle.dumps((dumps(source, "source"), dumps(recipe.ops, "ops")))
         self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()

@@ -21,6 +21,7 @@ def pending(file: Location, offset: int, size: int, finish: Callable[[memoryview
 class Fetched(NamedTuple):
     samples: list[Sample | Exception]
     from_afar: bool
+    size: int  # in bytes, of the ranges that were read
 
 
 def fetch(locate: Callable[[int], Any], indices: Sequence[int]) -> Fetched:
@@ -30,11 +31,13 @@ def fetch(locate: Callable[[int], Any], indices: Sequence[int]) -> Fetched:
     for slot, result in enumerate(results):
         if type(result) is Pending:
             kinds.setdefault(result.span.file.is_remote, []).append(slot)
+    size = 0
     for slots in kinds.values():
         spans = [results[slot].span for slot in slots]
+        size += sum([span.size or 0 for span in spans])
         for slot, content in zip(slots, spans[0].file.read_all(spans), strict=True):
             results[slot] = content if isinstance(content, Exception) else _tried(results[slot].finish, content)
-    return Fetched(results, True in kinds)
+    return Fetched(results, True in kinds, size)
 
 
 def fetch_one(locate: Callable[[int], Any], index: int) -> Sample:
