@@ -123,7 +123,7 @@ def test_label_chooses_columns(read):
         ("a.jpg;700\nb.jpg;1.400\n", "line 2: .*decimals or for thousands"),
         ("a.jpg 1.5\nb.jpg nan\n", "line 2: .*not a number"),
         ("a.jpg 99999999999999999999\n", "line 1: .*64 bits"),
-        ("a.jpg,1\nTotal,1\n", "line 2: 'Total' is not an image"),
+        ("a.jpg,1\nTotal,1\n", "line 2: 'Total' is not the name of an image"),
         ("path,label\na.jpg,1\npath,label\n", "line 3"),
         ("path,label\na.jpg,1\nb.jpg,1,2\n", "line 3"),
         ("path,kind,split\na.jpg,cat,train\n", "line 2: .*Give label="),

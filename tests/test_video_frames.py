@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 from servers import Server
-from videos import assert_same, number_on, sequential, write_video
+from videos import assert_same, number_on, numbered, sequential, write_video
 
 import stoker
 from stoker import ops
@@ -196,3 +196,21 @@ def test_a_header_that_claims_more_frames(tmp_path):
     with av.open(str(path)) as container:
         assert container.streams.video[0].frames == 200
     assert [number_on(batch["image"][0, 0]) for batch in batches(path, 1, sampling="windows")] == list(range(20))
+
+
+def test_timestamps_that_only_count_packets_do_not_decide_the_order(tmp_path):
+    """As `ffmpeg -i x.avi -c copy x.mp4` leaves them. The B-frames start late, so the first frames look right."""
+    with av.open(str(tmp_path / "x.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, options={"x264-params": "b-adapt=0:scenecut=0"})
+        stream.width, stream.height, packets = 96, 64, []
+        for number in range(40):
+            frame = av.VideoFrame.from_ndarray(numbered(number))
+            frame.pts, frame.pict_type = number, 2 * (0 < number < 20)
+            packets += stream.encode(frame)
+        packets += stream.encode()
+        assert [packet.pts for packet in packets] != list(range(40))
+        for number, packet in enumerate(packets):
+            packet.pts = packet.dts = number
+            container.mux(packet)
+    clip = stoker.Clips(stoker.open(tmp_path / "x.mp4"), 40)[0]["image"]
+    assert list(map(number_on, clip)) == list(range(40))

@@ -219,3 +219,49 @@ def test_the_layers_faults(lrcn, tmp_path):
     layer.forward(), layer.forward()
     with pytest.raises(stoker.SampleError, match=r"13 2\.h5.*4 frames, and a clip spans 5"):
         layer.forward()
+
+
+def test_frame_labels_never_serve_two_videos(film, tmp_path):
+    place(film, tmp_path / "videos", "a/1.mp4", "b/1.mp4")
+    (labels := tmp_path / "labels").mkdir()
+    (labels / "1.txt").write_text("7\n" * 20)
+    with pytest.raises(stoker.FormatError, match=r"no a/1\.txt"):
+        stoker.open(tmp_path / "videos", frame_labels=labels)[0]
+    for name, label in (("s", 1), ("s.1", 2)):
+        write_frames(tmp_path / "frames" / name, 2)
+        (labels / f"{name}.txt").write_text(f"{label}\n" * 2)
+    source = stoker.open(tmp_path / "frames", format="frames", frame_labels=labels)
+    assert [item["frame_label"].tolist() for item in source] == [[1, 1], [2, 2]]
+
+
+def test_split_files_keep_their_numbers(film, tmp_path):
+    place(film, tmp_path, "x.mp4", "y.mp4", "A/a.avi", "B/b.avi")
+    table, names = tmp_path / "train.csv", tmp_path / "trainlist01.txt"
+    table.write_text("class,youtube_id,time_start,time_end\n10,x,0,10\n2,y,0,10\n")
+    assert stoker.open(table).labels.tolist() == [10, 2]
+    table.write_text("label,youtube_id,time_start,time_end\nrun,x,0,10\nsit,x,20,30\n")
+    with pytest.raises(stoker.FormatError, match=r"line 3: x\.mp4 cannot be this span"):
+        stoker.open(table)
+    names.write_text("A/a.avi 1\nB/b.avi 3\n")
+    with pytest.raises(stoker.FormatError, match="skips or repeats"):
+        stoker.open(names)
+    (tmp_path / "classInd.txt").write_text("1 A\n2 B\n")
+    names.write_text("A/a.avi 1\nB/b.avi 1\n")
+    with pytest.raises(stoker.FormatError, match="line 2: the label is 1"):
+        stoker.open(names)
+
+
+def test_folders_of_frames_as_tools_leave_them(tmp_path):
+    (write_frames(tmp_path / "set/v1", 3) / "thumbs").mkdir()
+    write_frames(tmp_path / "set/v2", 3)
+    assert listed(stoker.open(tmp_path / "set", format="frames")) == [("v1", None), ("v2", None)]
+    (tmp_path / "times").mkdir()
+    for number, name in enumerate(["0", "0.25", "0.5", "1.125"]):
+        Image.fromarray(numbered(number, 32, 16)).save(tmp_path / f"times/{name}.png")
+    clip = stoker.Clips(stoker.open(tmp_path / "times", format="frames"), 4)[0]["image"]
+    assert list(map(number_on, clip)) == [0, 1, 2, 3]
+    for folder, names in {"types": ("{}.png", "{}.jpg"), "cameras": ("cam1_{}.png", "cam2_{}.png")}.items():
+        for name in names:
+            write_frames(tmp_path / folder, 3, name)
+        with pytest.raises(stoker.SampleError, match="may be one moment"):
+            stoker.Loader(stoker.Clips(stoker.open(tmp_path / folder, format="frames"), 2)).peek()

@@ -26,7 +26,7 @@ def find_header(
             _FILE_NAME.fullmatch(cells[column])
             or any(_is_number(ours) and _is_number(theirs) for ours, theirs in zip(cells, row, strict=True))
         ):
-            raise at_line(path, number, f"{cells!r:.200} is no header, and {cells[column]!r:.100} names no image file.")
+            raise at_line(path, number, f"{cells!r:.200} is no header, and {cells[column]!r:.100} names no file.")
     if not above:
         return []
     number, header = above[-1]
@@ -35,7 +35,7 @@ def find_header(
     if len(header) != len(row) and not (table and len(header) > len(row)):
         return []
     if not _IMAGE.fullmatch(_plain(header[column])) and not any(_LABEL.fullmatch(_plain(name)) for name in header):
-        warn(f"{path}, line {number}: {header!r:.200} names no image file, and is taken as a header.")
+        warn(f"{path}, line {number}: {header!r:.200} names no file, and is taken as a header.")
     return header
 
 

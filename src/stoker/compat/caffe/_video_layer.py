@@ -19,6 +19,11 @@ from stoker.sources.recordio_format import exact_floats
 from stoker.sources.video.clips import Clips
 
 _TOPS = ("image_data", "input_sequence", "target_sequence", "cont_indicator")
+_OTHER_NAMES = {
+    "data": "image_data",
+    "targe_sequence": "target_sequence",
+    **dict.fromkeys(("cont", "cont_sequence", "clip_markers"), "cont_indicator"),
+}
 _FIELDS = {"input_sequence": "frame_label", "target_sequence": "next_label", "label": "label"}
 
 # Each setting's default, and the other names under which versions of the layer know it.
@@ -146,7 +151,10 @@ class _LessMean:
 
 
 def _roles(names: Any, count: int) -> list[str]:
-    roles = ["target_sequence" if name == "targe_sequence" else name for name in names]
+    roles = [_OTHER_NAMES.get(name, name) for name in names]
+    in_order = all(role == usual for role, usual in zip(roles, _TOPS, strict=False) if role in (*_TOPS, "label"))
+    if not in_order and (unknown := [role for role in roles if role not in (*_TOPS, "label")]):
+        raise ConfigError(f"It is unclear what the top {unknown[0]!r} is. Name it as one of {', '.join(_TOPS)}, label.")
     roles = [role if role in (*_TOPS, "label") else (*_TOPS, "")[min(at, 4)] for at, role in enumerate(roles)]
     if not 0 < count == len(set(roles) - {""}):
         raise ConfigError(f"VideoInputLayer has the tops {', '.join(_TOPS)} and label, each once, not {list(names)}.")
@@ -173,6 +181,8 @@ def _videos(settings: dict[str, Any], usual: str) -> Any:
         root = source
     if split is None and os.path.exists(os.path.join(root, usual, f"{usual}.txt")):
         split = usual
+    elif split is None and usual == "test" and os.path.exists(os.path.join(root, "train", "train.txt")):
+        warn(f"{root} has no test/test.txt, so TEST reads all videos, those of the training split too.")
     return formats.open(root, format="lrcn", split=split, color="bgr")
 
 

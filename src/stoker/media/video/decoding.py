@@ -41,7 +41,12 @@ def frames_of(file: VideoFile, table: FrameTable, strict: bool, wanted: Sequence
             return
         except MismatchError as error:
             cause = error
-    raise BadImageError(f"the video is damaged at or before frame {left[0]}: {cause}")
+    raise damaged(f"at or before frame {left[0]}: {cause}", strict)
+
+
+def damaged(where: str, strict: bool = True) -> BadImageError:
+    advice = ". A cut that was made without re-encoding looks alike; strict=False takes what decodes"
+    return BadImageError(f"the video is damaged {where}{advice * strict}")
 
 
 def frames_from(
@@ -61,7 +66,7 @@ def frames_from(
             for start, wanted in runs:
                 if decoder.is_open:
                     decoder.flush_buffers()
-                numbers = dict(zip(table.packets[wanted].tolist(), wanted, strict=True))
+                numbers, last = dict(zip(table.packets[wanted].tolist(), wanted, strict=True)), -1
                 for tag, packet in enumerate(itertools.chain(packets(start, max(numbers) + 1), [None]), start):
                     if packet is not None:
                         packet.pts = tag
@@ -74,6 +79,8 @@ def frames_from(
                         if (number := numbers.pop(frame.pts, None)) is not None:
                             if start + skips and len(table.checks) and checksum(frame) != table.checks[number]:
                                 raise MismatchError("a frame differs from that of a sequential decode")
+                            if last > (last := number):
+                                raise BadImageError(f"the timestamps near frame {number} are not in the frames' order")
                             yield number, frame
                 if numbers:
                     raise MismatchError("the decoder gives no such frame")
@@ -84,9 +91,10 @@ def frames_from(
 
 
 def checksum(frame: Any) -> int:
-    """Of the first plane, without its padding."""
+    """Of the first plane without its padding, and of the colours, which a decoder may carry over from earlier."""
     plane = frame.planes[0]
-    return hash_rows(plane, abs(plane.line_size), frame.width * _first_planes_bits(frame.format.name) // 8)
+    rows = hash_rows(plane, abs(plane.line_size), frame.width * _first_planes_bits(frame.format.name) // 8)
+    return rows ^ (int(frame.colorspace) << 2 | int(frame.color_range))
 
 
 @cache

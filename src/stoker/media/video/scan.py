@@ -11,7 +11,7 @@ import numpy as np
 from stoker.core.errors import BadImageError
 from stoker.media.seek_cache import SeekCache
 from stoker.media.video.container import VideoFile, packets_of, pyav, video_stream
-from stoker.media.video.decoding import MismatchError, checksum, frames_from
+from stoker.media.video.decoding import MismatchError, checksum, damaged, frames_from
 from stoker.media.video.table import FrameTable, Stream, remembered
 
 MOST_FRAMES = 10_000_000
@@ -53,6 +53,7 @@ class _Scan:
         self._offsets: list[int] | None = []
         self._sizes: list[int] = []
         self._key_packets: list[int] = []
+        self._sequence_headers: set[bytes] = set()
         self._shown: list[tuple[int | None, int]] = []  # the timestamp and the number of each packet that is shown
         self._decoded: list[int | None] = []  # each frame's packet
         self.times: list[int] = []
@@ -119,6 +120,7 @@ class _Scan:
         self._changes |= any(map(packet.has_sidedata, _CHANGES))
         if packet.is_keyframe:
             self._key_packets.append(number)
+            self._sequence_headers.update(_sequence_headers(self._decoder.name, memoryview(packet)))
         if not packet.is_discard:
             self._shown.append((packet.pts, number))
         if self._offsets is not None:
@@ -136,11 +138,11 @@ class _Scan:
             frames = self._decoder.decode(packet)
         except pyav().FFmpegError as error:
             if self._strict:
-                raise BadImageError(f"the video is damaged at frame {len(self._decoded)}: {error.strerror}") from None
+                raise damaged(f"at frame {len(self._decoded)}: {error.strerror}") from None
             frames = []
         for frame in frames:
             if frame.is_corrupt and self._strict:
-                raise BadImageError(f"the video is damaged at frame {len(self._decoded)}")
+                raise damaged(f"at frame {len(self._decoded)}")
             self._first = self._first or frame
             self._decoded.append(frame.pts)
             self.checks.append(checksum(frame))
@@ -151,6 +153,11 @@ class _Scan:
             return None
         order: list[int | None] = [number for _, number in sorted(self._shown)]
         if self._first.interlaced_frame or (self._decoder.name == "h264" and self._has_open_gop()):
+            return None
+        if len(self._sequence_headers) > 1:
+            return None
+        # A stream that was copied out of an AVI may reorder its frames, and have timestamps that only count packets.
+        if self._decoder.has_b_frames and order == [number for _, number in self._shown]:
             return None
         return order if order[: len(self._decoded)] == self._decoded else None
 
@@ -169,6 +176,16 @@ def _decodes_alone(file: VideoFile, table: FrameTable, strict: bool, checks: lis
         frames = dict(itertools.islice(frames_from(file, table, strict, [(0, wanted)], False), len(wanted)))
         return [checksum(frames[number]) for number in wanted] == checks[: len(wanted)]
     return False
+
+
+def _sequence_headers(codec: str, packet: memoryview) -> Iterator[bytes]:
+    """Those that H.264 or HEVC repeats within a packet. They differ where recordings were joined."""
+    at = 0
+    while codec in ("h264", "hevc") and at + 4 < len(packet):
+        size, kind = int.from_bytes(packet[at : at + 4]), packet[at + 4]
+        if kind & 31 == 7 if codec == "h264" else kind >> 1 == 33:
+            yield bytes(packet[at + 4 : at + 4 + size])
+        at += 4 + size
 
 
 def _setting(decoder: Any, name: str) -> Any:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stoker.media.seek_cache import LARGEST_ENTRY, SeekCache
 
-_VERSION = 1
+_VERSION = 2
 _MEMORY = 32 << 20
 _OVERHEAD = 2000  # of a table in memory, beside its arrays
 

@@ -83,7 +83,7 @@ def open_frames(
     if has_image_suffix(files.key(0)) and files.place(0).is_file():
         lists = FrameLists(path, files)
         return Videos("frames", lists.videos(), lists, **options)
-    return Videos("frames", _without_counts(path, files, options.get("pattern")), **options)
+    return Videos("frames", files if label else _without_counts(path, files, options.get("pattern")), **options)
 
 
 def _alone(path: Location) -> Files:
@@ -109,11 +109,12 @@ def _tree_of_videos(root: Location) -> dict[str, Folder]:
     """The folders that hold folders of frames, with those as their files. Empty if the root itself holds the frames."""
     videos: dict[str, list[str]] = {}
     below: dict[str, list[str]] = {}
-    level = [""]
+    level, pictured = [""], set[str]()
     for _ in range(_DEEPEST):
         found = together(lambda relative: _subfolders(root / relative if relative else root, not relative), level)
-        for relative, names in zip(level, found, strict=True):
-            if names is None:
+        for relative, (names, has_images) in zip(level, found, strict=True):
+            pictured |= {relative} if has_images else set()
+            if has_images and not names:
                 videos.setdefault(os.path.dirname(relative), []).append(os.path.basename(relative))
             else:
                 below[relative] = names
@@ -122,6 +123,12 @@ def _tree_of_videos(root: Location) -> dict[str, Folder]:
             break
     else:
         raise FormatError(printable(f"{root} has folders more than {_DEEPEST} deep."))
+    # Frames beside folders that hold none are a video too.
+    for relative in sorted(pictured & below.keys(), key=len, reverse=True):
+        inside = [other for other in below if f"{other}/".startswith(f"{relative}/") or not relative]
+        if not any(other in videos for other in inside):
+            below = {other: names for other, names in below.items() if other not in inside}
+            videos.setdefault(os.path.dirname(relative), []).append(os.path.basename(relative))
     if not below:
         return {}
     # An empty folder among videos is one whose frames are missing, which reading it will report.
@@ -137,8 +144,8 @@ def _tree_of_videos(root: Location) -> dict[str, Folder]:
     }
 
 
-def _subfolders(folder: Location, is_root: bool) -> list[str] | None:
-    """None for a folder of frames, which is not read to its end."""
+def _subfolders(folder: Location, is_root: bool) -> tuple[list[str], bool]:
+    """And whether it has images. A folder of frames is not read to its end."""
     names, images = [], 0
     for name, is_folder in folder.each_child():
         if not is_hidden(name):
@@ -146,7 +153,7 @@ def _subfolders(folder: Location, is_root: bool) -> list[str] | None:
             images += not is_folder and has_image_suffix(name)
             if images > 4 and not names and not is_root:
                 break
-    return None if images and not names else sorted(names)
+    return sorted(names), bool(images)
 
 
 def _without_counts(path: Location, files: Files, pattern: str | None) -> Files:
@@ -157,9 +164,13 @@ def _without_counts(path: Location, files: Files, pattern: str | None) -> Files:
     places = [files.place(index) for index in range(min(len(files), 8))]
     counts = [len(frame_names(place, pattern)) for place in places if container.is_folder(place)]
     agree = [abs(count - stated) <= 1 < count for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]
+    near = [1 < stated / 2 <= count <= 2 * stated for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]
+    if len(counts) < len(places) and labels.dtype.kind == "i":
+        lost = next(place for place in places if not container.is_folder(place))
+        raise FormatError(printable(f"{path} lists {lost}, which is no folder. If they lie elsewhere, give root=."))
     if len(counts) == len(places) and all(agree):
         files.labels = np.ascontiguousarray(labels[:, 1] if labels.shape[1] == 2 else labels[:, 1:])
-    elif labels.dtype.kind == "i" and any(agree):
+    elif labels.dtype.kind == "i" and (any(agree) or all(near)):
         raise FormatError(
             printable(f"{path}: the first number may be a label or a count of frames. Add a header, and give label=.")
         )

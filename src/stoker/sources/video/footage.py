@@ -20,6 +20,9 @@ from stoker.sources.names import has_image_suffix, is_hidden
 from stoker.storage.location import Location, Span
 
 _DIGITS = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+_CAMERA = re.compile(r"(?<=[A-Za-z])[0-9]{1,2}(?=[-_ ][A-Za-z_]*[0-9])")
+_SECONDS = re.compile(r"[^0-9]*([0-9]{1,15}(?:\.[0-9]{1,15})?)[^0-9]*")
 _ZEROED = str.maketrans("123456789", "0" * 9)
 
 
@@ -135,12 +138,29 @@ def _listed(folder: Location, pattern: str | None) -> Sequence[str]:
     names = [name for name, is_folder in folder.each_child() if has_image_suffix(name) and not is_folder]
     names = [name for name in (fnmatch.filter(names, pattern) if pattern else names) if not is_hidden(name)]
     shapes = set("\0".join(names).translate(_ZEROED).split("\0"))
-    series = {_DIGITS.sub("*", os.path.splitext(shape)[0]) + ".*" for shape in shapes}
+    series = {_NUMBER.sub("*", os.path.splitext(shape)[0]) + ".*" for shape in shapes}
     if 1 < len(series) < len(names) and not pattern:
         raise BadImageError(
             f"the folder holds several series of images, {sorted(series)!r:.200}. Choose one with pattern=", "read"
         )
+    if not pattern and (twins := _twins(names, len(shapes))):
+        raise BadImageError(f"{twins[0]} and {twins[1]} may be one moment. Choose a series with pattern=", "read")
+    if len(shapes) > 1 and all(matches := [_SECONDS.fullmatch(name) for name in names]):
+        times = {float(match[1]): match[0] for match in matches if match}
+        if len(times) == len(names):  # else 1.1 and 1.10 are two frames, and the point is no decimal one
+            return [times[time] for time in sorted(times)]
     return sorted(names, key=natural if len(shapes) > 1 else None)
+
+
+def _twins(names: list[str], shapes: int) -> tuple[str, str] | None:
+    """Two files that differ only in their suffix, or in a camera's number as cam1_7 and cam2_7 do."""
+    if len(names) < 2 or (shapes == 1 and not _CAMERA.search(names[0])):
+        return None
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (other := seen.setdefault(_CAMERA.sub("", name.rpartition(".")[0]), name)) != name:
+            return other, name
+    return None
 
 
 def natural(name: str) -> tuple[list[Any], str]:

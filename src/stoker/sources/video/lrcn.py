@@ -11,7 +11,7 @@ from stoker.core.errors import ConfigError, FormatError, printable
 from stoker.sources.container import exists, is_folder
 from stoker.sources.files import Files, grouped_names
 from stoker.sources.list_labels import Labels, is_number
-from stoker.sources.lists import listed_files
+from stoker.sources.lists import is_text, listed_files
 from stoker.sources.text import as_file_name, at_line, guess_encoding, numbered_lines
 from stoker.sources.video.footage import frame_names
 from stoker.sources.video.frame_lists import FrameLists, Places
@@ -115,8 +115,17 @@ class _Frames:
         return everything.labels[np.array(rows)]
 
 
+def _lists_videos_of(path: Location, root: Location) -> bool:
+    if not exists(root / _ALL_VIDEOS) or not is_text(path):
+        return False
+    words = next((line.split() for _, line in numbered_lines(path, guess_encoding(path) or "utf-8")), [])
+    return bool(words) and len(words[0]) < 200 and exists(root / f"frames/{as_file_name(words[0])}.txt")
+
+
 def _root_of(path: Location) -> Location | None:
     path = path if path.is_remote else Location(os.path.abspath(path.path))
     lists = {_ALL_VIDEOS: path.parent, f"{path.parent.name}.txt": path.parent.parent}
     root = path if path.status.is_folder else lists.get(path.name)
+    if root is None and path.name.endswith(".txt") and path.name != _ALL_FRAMES:  # a list of the user's own
+        return next((folder for folder in lists.values() if _lists_videos_of(path, folder)), None)
     return root if root and exists(root / _ALL_VIDEOS) else None

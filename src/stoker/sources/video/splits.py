@@ -13,6 +13,7 @@ from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError, printable, warn
 from stoker.sources.container import exists
 from stoker.sources.files import Files, checked_classes, grouped_names
+from stoker.sources.list_labels import Labels
 from stoker.sources.listing import list_remote_tree
 from stoker.sources.lists import is_text
 from stoker.sources.names import has_video_suffix
@@ -23,6 +24,7 @@ from stoker.storage.location import Location
 _UCF_LINE = re.compile(r"\s*([^/\\]+)[/\\]([^/\\]+\.\w+)(?:\s+(\d+))?\s*")
 _UCF_NAME = re.compile(r"(train|test)list\d\d\.txt")
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
+_LABEL_COLUMNS = ("labels", "class", "category", "action")
 
 
 def is_ucf101(path: Location) -> bool:
@@ -48,12 +50,14 @@ def open_ucf101(
     names = [as_file_name(f"{folder}/{name}") for _, folder, name, _ in rows]
     root = root or _root_of(path, names[0])
     index = _class_index(path.parent / "classInd.txt")
-    order = checked_classes(classes) or list(index) or _implied_classes(rows, root)
+    order = checked_classes(classes) or list(index) or _implied_classes(path, rows, root)
     label_of = {name: label for label, name in enumerate(order)}
+    bases = {int(stated) - index[folder] for _, folder, _, stated in rows[:1] if stated and folder in index}
+    lead = -1 if bases == {-1} else 0  # some lists count from 0
     for number, folder, _, stated in rows:
         if folder not in label_of:
             raise at_line(path, number, f"{folder!r:.100} is not among the {len(order)} classes.")
-        if stated and folder in index and int(stated) not in (index[folder], index[folder] - 1):
+        if stated and folder in index and int(stated) != index[folder] + lead:
             raise at_line(path, number, f"the label is {stated}, and classInd.txt gives {folder} {index[folder]}.")
     labels = np.array([label_of[row[1]] for row in rows], np.int64)
     return Videos("ucf101", Files("list", root, grouped_names(names), labels, order, "rgb", False), **options)
@@ -84,14 +88,15 @@ def open_kinetics(
         for relative, folder in sorted(list_remote_tree(root, has_video_suffix).items(), reverse=True)
         for name in os.fsdecode(folder.images).split("\0")[:-1]
     }
-    order = checked_classes(classes) or sorted({label for _, _, label in rows if label}) or None
-    label_of, names, labels, absent = {name: label for label, name in enumerate(order or ())}, [], [], []
-    for number, stems, label in rows:
-        if label is not None and label not in label_of:
-            raise at_line(path, number, f"the label {label!r:.100} is not among the {len(label_of)} classes.")
+    given, lines, absent = Labels(path, checked_classes(classes), False, False), dict[str, int](), []
+    kept, names = [], []
+    for place, (number, stems, label) in enumerate(rows):
+        given.add(number, [] if label is None else [" ".join(label.split())])
         if name := on_disk.get(stems[0]) or on_disk.get(stems[1]):
+            if (first := rows[lines.setdefault(name, place)])[1] != stems:
+                raise at_line(path, number, f"{name} cannot be this span and also that of line {first[0]}.")
             names.append(name)
-            labels += [] if label is None else [label_of[label]]
+            kept.append(place)
         else:
             absent.append(at_line(path, number, f"no video in {root} is named {stems[0]} or {stems[1]}."))
     if not names:
@@ -102,9 +107,8 @@ def open_kinetics(
         raise absent[0]
     if absent:
         warn(f"{len(absent):,} of {len(rows):,} videos are missing, and are left out. The first: {absent[0]}")
-    files = Files(
-        "list", root, grouped_names(names), np.array(labels, np.int64) if labels else None, order, "rgb", False
-    )
+    labels, order = given.finish()
+    files = Files("list", root, grouped_names(names), None if labels is None else labels[kept], order, "rgb", False)
     return Videos("kinetics", files, **options)
 
 
@@ -134,11 +138,18 @@ def _class_index(path: Location) -> dict[str, int]:
     return dict(sorted(index.items(), key=lambda item: item[1]))
 
 
-def _implied_classes(rows: list[Any], root: Location) -> list[str]:
+def _implied_classes(path: Location, rows: list[Any], root: Location) -> list[str]:
     """As classInd.txt would have them: its order ignores case, and so puts Haircut before HammerThrow."""
-    stated = {folder: int(label) for _, folder, _, label in rows if label}
+    stated: dict[str, int] = {}
+    for number, folder, _, label in rows:
+        if label and stated.setdefault(folder, int(label)) != int(label):
+            raise at_line(path, number, f"the label is {label}, and an earlier line gives {folder} {stated[folder]}.")
     names = {folder for _, folder, _, _ in rows}
     if stated.keys() == names:
+        if sorted(stated.values()) not in (list(range(len(names))), list(range(1, len(names) + 1))):
+            raise FormatError(
+                printable(f"{path} skips or repeats class numbers. Put classInd.txt beside it, or give classes=[...].")
+            )
         return sorted(names, key=lambda name: (stated[name], name))
     warn(f"There is no classInd.txt beside the list, so the classes of {root} are numbered in alphabetical order.")
     return sorted(names, key=lambda name: (name.casefold(), name))
@@ -159,6 +170,7 @@ def _kinetics_rows(path: Location) -> list[tuple[int, tuple[str, str], str | Non
         return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
     header = [name.lower() for name in cells(first[1])]
+    header = header if "label" in header else ["label" if name in _LABEL_COLUMNS else name for name in header]
     for number, line in lines:
         values = cells(line[:100_000])
         if not any(values) or line.lstrip().startswith("# "):

@@ -1,8 +1,9 @@
 """A source of whole videos, which `stoker.Clips` cuts."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from stoker.core.sample import COLORS, Sample
 from stoker.sources.container import exists
 from stoker.sources.files import Files, place_in
 from stoker.sources.list_labels import Labels
+from stoker.sources.names import has_video_suffix
 from stoker.sources.text import guess_encoding, numbered_lines
 from stoker.sources.video.footage import Video
 from stoker.storage.location import Location
@@ -85,17 +87,28 @@ class Videos:
             label = self.labels[index]
             sample["label"] = int(label) if type(label) is np.int64 else label.copy()
         if self._frame_labels:
-            labels = partial(_read_frame_labels, self._frame_labels, name)
+            labels = partial(_read_frame_labels, self._frame_labels, self._label_stems(name))
         return sample if labels is None else sample | {"frame_label": labels}
+
+    def _label_stems(self, name: str) -> list[str]:
+        """What a video's file of labels may be called. A name that would also fit another video will not do."""
+        return [stem for stem in _stems(name) if stem == name or self._namesakes[stem] == 1]
+
+    @cached_property
+    def _namesakes(self) -> Counter[str]:
+        return Counter(stem for name in set(map(self.key, range(len(self)))) for stem in _stems(name))
 
     def __repr__(self) -> str:
         classes = f" in {len(self.classes):,} classes" if self.classes else ""
         return f"<{len(self):,} videos{classes}, in the format {self.format}>"
 
 
-def _read_frame_labels(folder: Location, name: str) -> NDArray[Any]:
-    stems = [os.path.splitext(name)[0], name]
-    stems = list(dict.fromkeys([*(stem for stem in stems if not os.path.isabs(stem)), *map(os.path.basename, stems)]))
+def _stems(name: str) -> list[str]:
+    stems = [os.path.splitext(name)[0], name] if has_video_suffix(name) else [name]
+    return list(dict.fromkeys([*(stem for stem in stems if not os.path.isabs(stem)), *map(os.path.basename, stems)]))
+
+
+def _read_frame_labels(folder: Location, stems: list[str]) -> NDArray[Any]:
     for file in (folder / f"{stem}{suffix}" for stem in stems for suffix in (".txt", ".npy")):
         if not exists(file):
             continue
@@ -109,4 +122,6 @@ def _read_frame_labels(folder: Location, name: str) -> NDArray[Any]:
         if values is None or names is not None:
             raise FormatError(printable(f"{file} must have a line of numbers for each frame."))
         return values
+    if not stems:
+        raise FormatError(printable(f"Several videos have this name, so no file in {folder} is surely its own."))
     raise FormatError(printable(f"{folder} has no {stems[0]}.txt or .npy with the frames' labels."))
