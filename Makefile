@@ -14,7 +14,7 @@ demo: $(VENV)/.stoker
 	$(BIN)/python examples/demo.py $${DATA:+"$$DATA"}
 
 test: $(VENV)/.stoker $(VENV)/.tools
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.stoker $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -67,3 +67,14 @@ def photos(tmp_path_factory):
 def pairs(photos):
     """The photos' bytes and labels, in the folder's order."""
     return [(path.read_bytes(), "abc".index(path.parent.name)) for path in sorted(photos.rglob("*.jpg"))]
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """A command queue."""
+    import pyopencl as cl
+
+    try:
+        return cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    except cl.Error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs an OpenCL device, such as PoCL's")

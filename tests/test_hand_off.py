@@ -14,7 +14,7 @@ from pictures import MEAN, STD, TRAIN, numbered
 
 import stoker
 from stoker import ops
-from stoker.loader.buffers import BufferPool
+from stoker.device.buffers import BufferPool
 
 RECIPE = [*TRAIN, ops.Normalize(MEAN, STD)]
 FULL = [*RECIPE, ops.RandomErasing(value="random"), ops.RandomChoice([ops.MixUp(num_classes=40), ops.CutMix()])]
@@ -163,3 +163,18 @@ def test_batches_survive_a_busy_gpu():
 def test_a_missing_gpu_is_reported():
     with pytest.raises(stoker.ConfigError, match="no CUDA device"):
         make(device="cuda")
+
+
+def test_an_array_on_cuda_uploads_after_the_kernels_and_before_the_next_write(monkeypatch):
+    from stoker.device import backends
+
+    late, order = LateDevice(monkeypatch), []
+    side = types.SimpleNamespace(wait_stream=lambda _: order.append("after the kernels"))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda _: side)
+    monkeypatch.setattr(torch.cuda.Event, "synchronize", lambda _: order.append("copied"))
+    monkeypatch.setattr(torch, "empty_like", lambda tensor, device: torch.zeros_like(tensor))
+    array = stoker.Array([1.0, 2.0]).initialize(backends.Cuda("cuda"))
+    array.devmem.add_(1)
+    assert (order, len(late.awaited), len(late.pinned)) == (["after the kernels"], 1, 1)
+    assert array.map_write().tolist() == [2, 3]
+    assert order[1:] == ["copied"]

@@ -203,6 +203,23 @@ void make_target(Target* self, nb::handle array, bool interleaved, int dtype, bo
   new (self) Target{target, std::move(exported)};
 }
 
+void fill_target(const Target& self, nb::handle pixels) {
+  const Exported exported(pixels, PyBUF_C_CONTIGUOUS);
+  const color::Target& target = self.target;
+  const size_t value_size = size_of(target.dtype);
+  if (value_size == 1 || exported.bytes().size * value_size != target.images * target.image_size()) {
+    throw nb::value_error("the pixels do not fit a target of floats");
+  }
+  without_gil([&] {
+    const color::Centring none;
+    Buffer scratch;
+    for (int i = 0; i < target.images; ++i) {
+      const uint8_t* image = exported.bytes().data + (target.image(i) - target.data) / value_size;
+      color::Store(target, i, none, scratch).put_image(image);
+    }
+  });
+}
+
 nb::list open_files(const nb::list& items) {
   nb::list results;
   std::vector<std::pair<File*, nb::bytes>> paths;
@@ -321,7 +338,7 @@ void bind_render(nb::module_& module) {
       .def_prop_ro("may_be_turned",
                    [](const File& self) { return self.header && self.header->may_be_turned; })
       .def("content", [](const File& self) { return nb::bytes(self.bytes.data, self.bytes.size); });
-  nb::class_<Target>(module, "Target").def("__init__", &make_target);
+  nb::class_<Target>(module, "Target").def("__init__", &make_target).def("fill", &fill_target);
   module.def("open_files", &open_files);
   module.def("read_extents", &read_extents);
   module.def("hash_rows", &hash_rows);

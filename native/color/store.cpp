@@ -119,6 +119,17 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   if (!direct) write(scratch_, width * count, factors_[0], out);
 }
 
+void Store::put_image(const uint8_t* pixels) const {
+  const size_t value_size = size_of(target_.dtype), runs = target_.interleaved ? 1 : target_.channels;
+  const size_t count = target_.image_size() / value_size / runs, whole = count - count % 96;
+  for (size_t c = 0; c < runs; ++c) {
+    const uint8_t* in = pixels + c * target_.channel_stride() / value_size;
+    uint8_t* out = image_ + c * target_.channel_stride();
+    write(in, whole, factors_[c], out);
+    convert_portable(in + whole, count - whole, factors_[c], target_.dtype, out + whole * value_size);
+  }
+}
+
 void Store::put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
                         bool mirrored) const {
   if (target_.reversed) channel = target_.channels - 1 - channel;

@@ -46,6 +46,9 @@ class Store final : public RowSink {
 
   void put_row(int y, const uint8_t* const* rows, int channels) override;
 
+  // A whole image whose pixels lie as the target's will. Nothing past its end is read.
+  void put_image(const uint8_t* pixels) const;
+
   // Rows of one channel, counted in RGB order. It needs a centring.
   void put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
                    bool mirrored) const;

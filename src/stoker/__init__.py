@@ -4,6 +4,7 @@ from stoker import ops
 from stoker.core.batch import Batch
 from stoker.core.errors import ConfigError, FormatError, SampleError, StokerError
 from stoker.core.sample import Source
+from stoker.device.array import Array, roundup
 from stoker.loader.loader import Loader
 from stoker.media.decode import decode
 from stoker.order.samplers import BlockShuffle, RepeatFactor, Sampler, Weighted
@@ -14,6 +15,7 @@ from stoker.sources.video.clips import Clips
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
     "Batch",
     "BlockShuffle",
     "Clips",
@@ -30,6 +32,7 @@ __all__ = [
     "decode",
     "open",
     "ops",
+    "roundup",
     "split",
     "subset",
 ]

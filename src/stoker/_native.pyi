@@ -79,6 +79,8 @@ class Target:
         depth: int,
         /,
     ) -> None: ...
+    def fill(self, pixels: NDArray[Any]) -> None:
+        """Scales uint8 pixels that lie just as the target's floats do."""
 
 def open_files(items: list[str | bytes | memoryview], /) -> list[File]:
     """Reads each path (a str) or takes each content (bytes), and parses JPEG headers."""

@@ -5,23 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from stoker.cli.options import PLAIN, Data, Json, Opening, Threads
+from stoker.cli.options import PLAIN, Cluster, Data, Json, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors, show_json, show_rows, some_of
 from stoker.core.errors import printable
 from stoker.core.survey import class_counts
-from stoker.loader import sweep
+from stoker.loader import surveys
+from stoker.loader.sweep import Sweep
 
 _MOST_CLASSES_SHOWN = 30
 
 
-def check(data: Data, /, *, threads: Threads = None, as_json: Json = False, opening: Opening = PLAIN) -> int:
+def check(
+    data: Data, /, *, threads: Threads = None, cluster: Cluster = None, as_json: Json = False, opening: Opening = PLAIN
+) -> int:
     """Read and decode everything. Lists each bad file or annotation, and exits with 1 if there is any."""
     source = opening.open(data)
     problems = list(source._problems()) if hasattr(source, "_problems") else []
     if hasattr(source, "_has_every_mask") and source._has_every_mask():
         source._masks = True
     with progress_bar("Checking", len(source)) as advance:
-        findings = sweep.check(source, threads, advance)
+        findings = surveys.check(source, Sweep(threads, cluster, advance))
     errors, classes = findings.errors, class_counts(source)
     sides = {name: _spread(findings.sizes, axis) for axis, name in enumerate(("width", "height")) if findings.sizes}
     if findings.lengths:

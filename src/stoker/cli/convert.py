@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from stoker.cli.options import PLAIN, Count, Data, Opening, Threads
+from stoker.cli.options import PLAIN, Cluster, Count, Data, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors
 from stoker.convert.conversion import Conversion
 from stoker.convert.destination import Destination
 from stoker.core.errors import ConfigError, printable
 from stoker.core.survey import holds_videos
+from stoker.loader.sweep import Sweep
 from stoker.storage.patterns import Finder
 from stoker.storage.remote import is_url
 
@@ -33,6 +34,7 @@ def convert(
     skip_bad: bool = False,
     overwrite: bool = False,
     threads: Threads = None,
+    cluster: Cluster = None,
     opening: Opening = PLAIN,
 ) -> None:
     """Write a dataset in another format. By default each image keeps its bytes.
@@ -58,10 +60,10 @@ def convert(
     for place in [] if is_url(data) else Finder().all(data):
         target.check_apart(place.path)
     size = None if resize is None else tuple(map(int, resize.split("x")))
-    conversion = Conversion(source, size, encode, quality, seed if shuffle else None, skip_bad, threads)
+    conversion = Conversion(source, size, encode, quality, seed if shuffle else None, skip_bad)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the draft is removed
     with progress_bar("Converting", len(source)) as advance:
-        errors = conversion.write(target, advance)
+        errors = conversion.write(target, Sweep(threads, cluster, advance))
     show_errors(errors)
     left_out = f", and left out {len(errors):,} bad ones" if errors else ""
     print(printable(f"Wrote {len(source) - len(errors):,} samples to {destination}{left_out}."))

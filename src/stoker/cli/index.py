@@ -5,7 +5,8 @@ from stoker.cli.printing import byte_size, progress_bar, show_errors, show_rows
 from stoker.core.caches import cache_folder
 from stoker.core.errors import ConfigError
 from stoker.core.survey import holds_videos
-from stoker.loader import sweep
+from stoker.loader import surveys
+from stoker.loader.sweep import Sweep
 
 
 def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -> None:
@@ -15,8 +16,8 @@ def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -
         raise ConfigError("STOKER_CACHE is off, so there is no cache to fill.")
     source = opening.open(data)
     with progress_bar("Indexing", len(source)) as advance:
-        findings = sweep.check(
-            source, threads, advance, every_frame=getattr(source, "format", "") in ("frames", "lrcn")
+        findings = surveys.check(
+            source, Sweep(threads, None, advance), every_frame=getattr(source, "format", "") in ("frames", "lrcn")
         )
     tally, errors = findings.tally, findings.errors
     show_errors(errors)

@@ -2,18 +2,20 @@
 
 import os
 import sys
+import traceback
 import warnings
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 from stoker import __version__
-from stoker.cli import bench, cache, check, convert, index, info, mean, preview
+from stoker.cli import bench, cache, check, convert, index, info, mean, preview, run
 from stoker.core.errors import StokerError, printable
+from stoker.workflow import Workflow
 
 app = App(
     name="stoker",
-    help="Inspect, check, convert and time datasets.",
+    help="Inspect, check, convert and time datasets, and run workflows.",
     version=__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
@@ -29,6 +31,7 @@ for command in (
     cache.cache,
 ):
     app.command(command)
+app.command(run.app)
 
 
 def main() -> None:
@@ -43,11 +46,22 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         status = 141
     except (StokerError, OSError) as error:
+        if _is_from_users_code(error):
+            traceback.print_exc()
         print("error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         status = 130
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _is_from_users_code(error: BaseException) -> bool:
+    """Whether it came up through a workflow's own file, whose line the user will want to see."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        isinstance(frame.f_locals.get("self"), Workflow) and "stoker." not in frame.f_globals["__name__"]
+        for frame in frames
+    )
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -6,10 +6,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from stoker import ops
-from stoker.cli.options import PLAIN, USUAL_CLIPS, Count, Cutting, Data, Json, Opening, Threads, at_most
+from stoker.cli.options import PLAIN, USUAL_CLIPS, Cluster, Count, Cutting, Data, Json, Opening, Threads, at_most
 from stoker.cli.printing import progress_bar, show_json, show_rows
 from stoker.core.errors import ConfigError, warn
-from stoker.loader import sweep
+from stoker.loader import surveys
+from stoker.loader.sweep import Sweep
 from stoker.sources.datum import as_planes, mean_file_content
 
 
@@ -21,6 +22,7 @@ def mean(
     samples: Count | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     threads: Threads = None,
+    cluster: Cluster = None,
     as_json: Json = False,
     opening: Opening = PLAIN,
     cutting: Cutting = USUAL_CLIPS,
@@ -39,12 +41,13 @@ def mean(
     if output and output.suffix != ".binaryproto":
         raise ConfigError(f"{output} must end in .binaryproto.")
     with progress_bar("Reading", len(source)) as advance:
+        sweep = Sweep(threads, cluster, advance)
         if output:
-            image, findings = sweep.mean_image(source, recipe, threads, advance)
+            image, findings = surveys.mean_image(source, recipe, sweep)
             output.write_bytes(mean_file_content(image))
             figures = {"mean_value": as_planes(image).mean(axis=(1, 2)).tolist()}  # in BGR, as a prototxt takes them
         else:
-            means, deviations, findings = sweep.channel_moments(source, recipe, threads, advance)
+            means, deviations, findings = surveys.channel_moments(source, recipe, sweep)
             figures = {"mean": means, "std": deviations}
     if findings.errors:
         warn(f"{len(findings.errors):,} bad samples are left out. The first is {findings.errors[0]}")

@@ -14,6 +14,7 @@ from stoker.sources.annotated import source as annotated
 Data = Annotated[str, Parameter(help="A dataset: a folder, a file, a URL, or a quoted pattern for its shards.")]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 Threads = Annotated[Count | None, Parameter(help="By default, the cores that this process may use.")]
+Cluster = Annotated[str | None, Parameter(help="The address of a Ray cluster to do the work on.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 RecipeName = Annotated[
     Literal["train", "eval", "full"],

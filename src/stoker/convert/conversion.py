@@ -17,7 +17,8 @@ from stoker.core.errors import ConfigError, SampleError, printable, sample_error
 from stoker.core.sample import Sample, Source, Stored, locator
 from stoker.core.survey import classes_of, key_of_sample
 from stoker.core.targets import GEOMETRIC
-from stoker.loader import sweep
+from stoker.loader.surveys import verdict
+from stoker.loader.sweep import Findings, Sweep
 from stoker.media import pillow
 from stoker.media.canvas import Canvas
 from stoker.order.samplers import sampler_for
@@ -36,9 +37,8 @@ class Conversion:
     quality: int | None
     seed: int | None  # of the shuffle, if there is one
     skips_bad: bool
-    threads: int | None
 
-    def write(self, destination: Destination, advance: sweep.Advance) -> list[SampleError]:
+    def write(self, destination: Destination, sweep: Sweep) -> list[SampleError]:
         """Returns the bad samples that were left out."""
         takes_arrays = destination.format in ("lmdb", "leveldb")
         if self.encode == "raw" and not takes_arrays:
@@ -46,17 +46,10 @@ class Conversion:
         if self.quality and self.encode != "jpeg" and (self.encode or not self.size):
             raise ConfigError("--quality goes with --encode jpeg.")
         order = sampler_for(self.seed is not None, self.source).order(self.source, self.seed or 0, 0)
-        findings, recipe = sweep.Findings(), [ops.Resize(self.size)] if self.size else []
+        findings, recipe = Findings(), [ops.Resize(self.size)] if self.size else []
 
         def records() -> Iterator[Record]:
-            made = sweep.sweep(
-                _Traced(self.source, order),
-                recipe,
-                lambda c: self._record(c, takes_arrays),
-                findings,
-                self.threads,
-                advance,
-            )
+            made = sweep.images(_Traced(self.source, order), recipe, lambda c: self._record(c, takes_arrays), findings)
             count = 0
             for count, record in enumerate(made, 1):
                 if findings.errors and not self.skips_bad:
@@ -101,7 +94,7 @@ class Conversion:
             or (stored.orient and content and pillow.orientation_of(content) != 1)
         )
         if content is not None and not changes:
-            sweep.verdict(canvas)
+            verdict(canvas)
             return Record(key, content, _suffix(content), label, fields, file)
 
         pixels = canvas.pixels()
@@ -130,7 +123,7 @@ class _Traced:
     """A source in a given order, whose samples say where they came from."""
 
     def __init__(self, source: Source, order: Any) -> None:
-        self._locate_in_source, self._order = locator(source), order
+        self._source, self._order = source, order
 
     def __len__(self) -> int:
         return len(self._order)
@@ -142,7 +135,7 @@ class _Traced:
         def traced(sample: Sample) -> Sample:
             return {**sample, _ORIGIN: (index, sample.get("image"))}
 
-        found = self._locate_in_source(index := int(self._order[position]))
+        found = locator(self._source)(index := int(self._order[position]))
         return (
             Pending(found.span, lambda content: traced(found.finish(content)))
             if type(found) is Pending

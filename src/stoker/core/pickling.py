@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import pickle
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cloudpickle
 
-from stoker.core.errors import ConfigError, printable
+from stoker.core.errors import BadImageError, ConfigError, SampleError, StokerError, printable, sample_error
 
 _DEEPEST = 30
 
@@ -24,6 +26,31 @@ def dumps(value: Any, name: str) -> bytes:
                 "at first use, or leave it out in __getstate__."
             )
         ) from error
+
+
+def portable(error: BaseException, where: str = "In a worker process") -> BaseException:
+    """The error with its traceback as a note, or a stand-in if it does not survive pickling."""
+    note = f"{where}:\n" + "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(error, BadImageError | StokerError):
+        error.add_note(note)
+    return error
+
+
+def portable_fault(error: SampleError) -> SampleError:
+    return sample_error(error.index, error.path, error.op, portable(error.cause))
+
+
+def find_unpicklable(value: Any, name: str) -> tuple[str, Any, Exception] | None:
+    """The path to the part that cannot be pickled, that part, and the reason."""
+    try:
+        cloudpickle.dump(value, _Nowhere())
+    except Exception as error:
+        return *_culprit(value, name), error
+    return None
 
 
 def _culprit(value: Any, path: str) -> tuple[str, Any]:

@@ -21,7 +21,7 @@ def checked_device(device: Any) -> str | None:
         return None
     kind, _, number = name.partition(":")
     if kind != "cuda" or (number and not number.isdecimal()):
-        raise ConfigError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}.')
+        raise ConfigError(f'device must be "cpu", "cuda", "cuda:N", "opencl" or a pyopencl queue, not {device!r}.')
     cuda = framework("torch").cuda
     if not cuda.is_available():
         raise ConfigError(f"device is {name!r}, and torch finds no CUDA device here.")
@@ -41,6 +41,10 @@ class Transfer:
     def send_pinned(self, array: NDArray[Any]) -> Any:
         """The array must not change until `done`."""
         return self._keep(self._torch.from_numpy(array).to(self._device, non_blocking=True))
+
+    def overwrite(self, tensor: Any, pinned: NDArray[Any]) -> None:
+        """The array must not change until `done`."""
+        tensor.copy_(self._torch.from_numpy(pinned), non_blocking=True)
 
     def send(self, value: Any) -> Any:
         """By way of a pinned copy, which torch keeps for as long as it is needed. What is no array stays as it is."""
@@ -72,13 +76,21 @@ class SideStream:
             memory: NDArray[np.uint8] = self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True).numpy()
         return memory
 
+    def empty_like(self, array: NDArray[Any]) -> Any:
+        return self._torch.empty_like(self._torch.from_numpy(array), device=self._device)
+
     @contextlib.contextmanager
-    def transfer(self, holding: object) -> Iterator[Transfer]:
-        """Runs its block on the side stream. `holding` lives until that work is done, so its buffers are not reused."""
+    def transfer(self, holding: object, after_current: bool = False) -> Iterator[Transfer]:
+        """Runs its block on the side stream. `holding` lives until that work is done, so its buffers are not reused.
+
+        With `after_current` it waits for the caller's stream, whose kernels may still use what it overwrites.
+        """
         while self._in_flight and (self._in_flight[0][0].query() or len(self._in_flight) >= _MOST_IN_FLIGHT):
             self._in_flight[0][0].synchronize()
             self._in_flight.popleft()
         transfer = Transfer(self._device)
+        if after_current:
+            self._stream.wait_stream(self._torch.cuda.current_stream(self._device))
         with self._torch.cuda.stream(self._stream):
             try:
                 yield transfer

@@ -86,6 +86,16 @@ class Assembly:
         """In the order of the rows, whichever thread met them first."""
         return [error for slot in sorted(self._errors) for error in self._errors[slot]]
 
+    @property
+    def faults(self) -> list[tuple[Row, SampleError]]:
+        """The errors, each with the row that was tried."""
+        rows = self.step.rows
+        return [(rows[slot]._replace(index=e.index or 0), e) for slot, own in sorted(self._errors.items()) for e in own]
+
+    def fails(self, row: Row) -> dict[int, SampleError]:
+        """Makes a row into the first slot, and returns its fault if it has one."""
+        return self._make({0: row}, Painter(self._workshop.cache))
+
     def finish(self) -> Rows | None:
         """None if a bad sample leaves a row empty. `errors` then says why."""
         good = [row for row in self._done if row]
@@ -95,7 +105,7 @@ class Assembly:
         valid = np.array([row is not None for row in self._done])
         valid[len(valid) - self.step.pad :] = False
         done = [row or self._blank(slot, template) for slot, row in enumerate(self._done)]
-        if self._settings.collate:
+        if self._settings.collate or self._settings.collates:
             return Rows(done, [], valid)
 
         if self._settings.recipe.padding:
@@ -137,7 +147,7 @@ class Assembly:
         faults: dict[int, SampleError] = {}
         for row in itertools.islice(rows, self._settings.max_errors + 1):
             trial = Assembly(self._workshop, self._schedule, Step(self.step.start, self.step.start, [row], 0))
-            faults = trial._make({0: row}, Painter(self._workshop.cache))
+            faults = trial.fails(row)
             if done := trial._done[0]:
                 return done
         faults[0].add_note("No good sample was found to take the batch's shape from.")

@@ -5,17 +5,15 @@ import os
 import pickle
 import random
 import sys
-import threading
-import time
-import traceback
 from multiprocessing.connection import Connection
 
 import cloudpickle
 import numpy as np
 
 from stoker.core.draws import key_of
-from stoker.core.errors import BadImageError, ConfigError, SampleError, sample_error
-from stoker.core.pickling import dumps
+from stoker.core.errors import BadImageError, ConfigError, SampleError
+from stoker.core.lifeline import end_with
+from stoker.core.pickling import dumps, portable, portable_fault
 from stoker.loader.preparer import Preparer
 from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter
@@ -28,7 +26,7 @@ from stoker.order.schedule import Row
 def main() -> None:
     descriptor, parent = int(sys.argv[1]), int(sys.argv[2])
     os.set_blocking(descriptor, True)
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    end_with(parent)
     connection, cache, preparer = Connection(descriptor), seek_cache(), None
     with contextlib.suppress(EOFError, OSError):
         work = connection.recv_bytes()
@@ -38,7 +36,7 @@ def main() -> None:
                 preparer = preparer or _unpack(work)
                 reply = dumps(([_make(preparer, row, painter) for row in rows], painter.tally), "a sample's fields")
             except BaseException as error:
-                reply = cloudpickle.dumps((_portable(error), None))
+                reply = cloudpickle.dumps((portable(error), None))
             connection.send_bytes(reply)
     if cache:
         cache.flush()
@@ -62,13 +60,13 @@ def _make(preparer: Preparer, row: Row, painter: Painter) -> Canvas | SampleErro
     if "torch" in sys.modules and not had_torch:  # the user's code imported it too late to be seeded
         return _make(preparer, row, painter)
     if isinstance(canvas, SampleError):
-        return sample_error(canvas.index, canvas.path, canvas.op, _portable(canvas.cause))
+        return portable_fault(canvas)
     try:
         painter.flatten(
             [view for view in canvas.views or [canvas] if view.source is not None and not holds_floats(view)]
         )
     except BadImageError as error:
-        return SampleError(row.index, canvas.name, error.op, _portable(error))
+        return SampleError(row.index, canvas.name, error.op, portable(error))
     if canvas.views:
         canvas.source = None
     for view in [canvas, *(canvas.views or ())]:
@@ -82,21 +80,3 @@ def _seed_global_generators(key: int) -> None:
     np.random.seed(divmod(key, 1 << 32))  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(key)
-
-
-def _portable(error: BaseException) -> BaseException:
-    """The error with its traceback as a note, or a stand-in if it does not survive pickling."""
-    note = "In a worker process:\n" + "".join(traceback.format_exception(error))
-    try:
-        error = pickle.loads(cloudpickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    if not isinstance(error, BadImageError | ConfigError):
-        error.add_note(note)
-    return error
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

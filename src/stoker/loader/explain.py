@@ -52,8 +52,9 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         *_lines([*settings.recipe.per_sample, *settings.recipe.per_batch], settings, "  "),
         *([f"  {settings.recipe.padding!r}: a copy into the batch"] if settings.recipe.padding else []),
         f"Output: {settings.output}, {settings.layout}, {settings.dtype or 'uint8 or float32, as the ops leave it'}, "
-        f"on {settings.device or 'the host'}",
-        f"Workers: {settings.threads} {settings.executor}, {settings.prefetch} batches ahead, "
+        f"on {settings.device or settings.array_device or 'the host'}",
+        f"Workers: {f'on the cluster at {settings.cluster}, each with ' if settings.cluster else ''}"
+        f"{settings.threads} {settings.executor}, {settings.prefetch} batches ahead, "
         f"{_native.instruction_set()} kernels; on_error={settings.on_error}",
         f"Seek cache: {cache.path if cache else 'off'}",
     ]
@@ -61,6 +62,23 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         where = "threads, several calls at once" if settings.executor == "threads" else "worker processes"
         lines.append(f"Not fused: {', '.join(unfused)}. This code runs in {where}.")
     return "\n".join(map(printable, lines))
+
+
+def described(settings: Settings) -> Iterator[tuple[str, list[str]]]:
+    """Each stage of the work, as where it runs and some lines of text."""
+    fused, recipe = "one native call", settings.recipe
+    yield fused, ["decode"]
+    for node in [*recipe.per_sample, *recipe.per_batch]:
+        lines = [line if node.branches else line.partition(": ")[0] for line in _lines([node], settings, "")]
+        is_late = isinstance(node.op, ops.Normalize | ops.RandomErasing) or node in recipe.per_batch
+        if any(inner.why_unfused for inner in node.walk()):
+            yield "Python, not fused", lines
+        elif is_late and settings.device and not settings.collate:
+            yield "on the device", lines
+        else:
+            yield "in the batch" if is_late and not isinstance(node.op, ops.Normalize) else fused, lines
+    if recipe.padding:
+        yield "in the batch", [repr(recipe.padding)]
 
 
 def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[str]:
@@ -82,6 +100,7 @@ def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[s
 
 def _how(op: object, settings: Settings) -> str:
     late = "on the device" if settings.device and not settings.collate else None
+    late = late or ("here, at the consumer" if settings.cluster else None)
     if isinstance(op, _IN_ONE_PASS):
         return "fused with the crops, flips and resize next to it"
     if isinstance(op, ops.Normalize):

@@ -13,6 +13,8 @@ from stoker.core.errors import ConfigError
 from stoker.core.sheet import Look
 from stoker.core.survey import classes_of
 from stoker.core.targets import Own
+from stoker.device.array import Array
+from stoker.device.backends import Device, find_device
 from stoker.device.handoff import hand_off
 from stoker.loader.assembly import Rows
 from stoker.loader.collate import collate
@@ -67,6 +69,11 @@ def to_output(settings: Settings, batch: Collated) -> Any:
     """A `Batch` in the output's types, sharing the host's memory; or what the user's `collate` made, if no mapping."""
     if settings.collate and not isinstance(batch.fields, Mapping):
         return batch.fields
+    if settings.array_device:
+        delivered = wrap(settings, batch, batch.images, lambda value: value)
+        convert = partial(_as_array, find_device(settings.array_device))
+        delivered._fields = {name: _each(value, convert) for name, value in delivered.items()}
+        return delivered
     images = [hand_off(image, settings.output, settings.dtype == "bfloat16") for image in batch.images]
     return wrap(settings, batch, images, lambda value: hand_off(value, settings.output))
 
@@ -92,6 +99,10 @@ def as_tuple(settings: Settings, batch: Any) -> Any:
     if settings.fields is None or settings.collate:
         return batch
     return _picked(settings.fields, {"index": batch.index, "valid": batch.valid, **batch})
+
+
+def _as_array(device: Device, value: Any) -> Any:
+    return Array._of(value, device) if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" else value
 
 
 def _named(images: list[Any], forms: Sequence[Form]) -> dict[str, Any]:

@@ -5,21 +5,24 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from stoker.cluster.connection import checked_address
+from stoker.core import ambient
 from stoker.core.arguments import integer, one_of
 from stoker.core.batch import FieldSpec
 from stoker.core.cores import default_threads
 from stoker.core.errors import ConfigError, SampleError, StokerError, warn
 from stoker.core.sample import Source, checked_source
 from stoker.core.survey import fingerprint_of, has_lanes, holds_videos, ordered_part
+from stoker.device.backends import NumPy, find_device, is_opencl
 from stoker.device.cuda import checked_device
 from stoker.device.handoff import OUTPUTS, framework
 from stoker.loader import state
-from stoker.loader.engine import Engine
+from stoker.loader.engine import Engine, Function
 from stoker.loader.explain import explain
 from stoker.loader.faults import Faults
 from stoker.loader.finishing import as_tuple
@@ -35,6 +38,7 @@ from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_
 from stoker.sources.annotated.dicts import are_dicts, open_dicts
 
 _MOST_THREADS = 1024
+_ON_CLUSTER = 16  # batches in flight
 
 
 class Loader:
@@ -45,7 +49,8 @@ class Loader:
         ops: A list of ops from `stoker.ops`, torchvision transforms and plain callables; or a `Compose`.
         batch_size: For each rank.
         shuffle: True, False, or a `Sampler`.
-        seed: With the epoch and the position, it decides every draw. All ranks need the same. 0 by default.
+        seed: With the epoch and the position, it decides every draw. All ranks need the same. By default the
+            workflow's, or else 0.
         last_batch: "keep" a short last batch, "drop" it, or "pad" it to full size with filler.
         endless: Run on across epochs, in full batches, for those who train by steps.
         shard: `(rank, world)`, or "auto" to ask torch.distributed or the launcher's variables.
@@ -55,11 +60,13 @@ class Loader:
         threads: By default this rank's share of the cores. With 0, batches are made in the calling thread.
         prefetch: How many batches are made ahead. By default 2, or more if they are too small to share out.
         executor: "processes" runs the source and the ops in a process for each thread.
+        cluster: The address of a Ray cluster whose nodes make the batches. `threads` is then each worker's, 1 by
+            default, and `prefetch` 16.
         layout: Of images, "NCHW" or "NHWC". Of clips, "NTCHW", "NCTHW", "TNCHW", "NTHWC" or "TNHWC".
         dtype: Of images. By default uint8, or float32 after `Normalize`; also float16 and bfloat16.
         collate: Makes the batch from the list of its samples, which may then differ in size.
         output: "numpy", "torch" or "jax".
-        device: "cuda" or "cuda:N", with torch output.
+        device: "cuda" or "cuda:N", with torch output. Or "opencl" or a pyopencl queue, for fields that are `Array`s.
         fields: Yield tuples of these in place of a `Batch`. "index" and "valid" may be named too.
         repeat_batch: Yield the first batch at every step, to measure a model with no loading.
     """
@@ -81,6 +88,7 @@ class Loader:
         threads: int | None = None,
         prefetch: int | None = None,
         executor: str = "threads",
+        cluster: str | None = None,
         layout: str | None = None,
         dtype: Any = None,
         collate: Callable[[list[Any]], Any] | None = None,
@@ -91,8 +99,11 @@ class Loader:
     ) -> None:
         source = open_dicts(source) if are_dicts(source) else source  # type: ignore[arg-type]
         batch_size = integer("batch_size", batch_size, 1)
+        if cluster is not None:
+            threads, prefetch = 1 if threads is None else threads, _ON_CLUSTER if prefetch is None else prefetch
         threads = default_threads() if threads is None else integer("threads", threads, 0, _MOST_THREADS)
-        device = checked_device(device)
+        array_device = device if is_opencl(device) or isinstance(device, NumPy) else None
+        device = None if array_device and find_device(array_device) else checked_device(device)
         self._settings = Settings(
             source=checked_source(source),
             recipe=Recipe(() if ops is None else ops),
@@ -107,6 +118,8 @@ class Loader:
             output=one_of("output", output or ("torch" if device else "numpy"), OUTPUTS),
             device=device,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
+            array_device=array_device,
+            cluster=None if cluster is None else checked_address(cluster),
         )
         self._settings.check()
         framework(self._settings.output)
@@ -125,7 +138,7 @@ class Loader:
         self._last_schedule = Schedule(
             source,
             sampler_for(shuffle, source),
-            0 if seed is None else integer("seed", seed),
+            ambient.seed if seed is None else integer("seed", seed),
             Shard(0, 1) if shard is None or self._finds_shard else checked_shard(shard),
             batch_size,
             one_of("last_batch", last_batch, LAST_BATCH),
@@ -139,8 +152,21 @@ class Loader:
         self._faults, self._record = Faults(on_error, max_errors), Record()
         self._running: Engine | None = None
         self._closed = False
+        if ambient.on_new_loader:
+            ambient.on_new_loader(self)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._epoch(None)
+
+    def map(self, fn: Callable[[Any], Any]) -> Iterator[Any]:
+        """An epoch of `fn(batch)`, in order. On a cluster `fn` runs where the batch was made, perhaps twice."""
+        if not callable(fn):
+            raise ConfigError(f"map takes a function of a batch, not {fn!r:.200}.")
+        if not self._settings.cluster or self._repeats:
+            return (fn(batch) for batch in self)
+        return self._epoch(partial(fn))  # a new object, since what `fn` refers to may have changed since the last loop
+
+    def _epoch(self, function: Function) -> Iterator[Any]:
         # Nothing happens until the first batch is asked for, since frameworks make iterators that they never use.
         schedule, cursor, engine = self._schedule, self._next, self._engine
         self._loop = loop = object()
@@ -149,7 +175,7 @@ class Loader:
             warn(f"Epoch {cursor.epoch} has no batch: it is shorter than one batch for all ranks together.")
         try:
             while not schedule.ends_at(cursor):
-                step, held = self._take(schedule, cursor)
+                step, held = self._take(schedule, cursor, function)
                 self._reached = cursor = step.end
                 if schedule.endless:
                     self._next, self._loop_epoch = cursor, step.start.epoch
@@ -265,13 +291,18 @@ class Loader:
             "_repeated": None,
         }
 
-    def _take(self, schedule: Schedule, cursor: Cursor) -> tuple[Step, list[Any]]:
+    def _resuming_state(self) -> dict[str, Any]:
+        """After a `break` it has the next epoch, with which this loader itself would go on."""
+        cursor = self._next if self._loop is None else self._reached
+        return self.state_dict() | {"epoch": cursor.epoch, "position": cursor.position}
+
+    def _take(self, schedule: Schedule, cursor: Cursor, function: Function) -> tuple[Step, list[Any]]:
         if self._repeated is not None:
             return schedule.step_at(cursor), [self._repeated]
-        delivery = self._engine.take(schedule, cursor, keep=self._repeats)
+        delivery = self._engine.take(schedule, cursor, self._repeats, function)
         self._faults.admit(delivery.errors, delivery.finished)
         self._record.add(delivery, self._settings.prefetch > 0)
-        batch = as_tuple(self._settings, delivery.batch)
+        batch = delivery.batch.value if function else as_tuple(self._settings, delivery.batch)
         if self._repeats:
             self._repeated = batch
         return delivery.step, [batch]

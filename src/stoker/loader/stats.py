@@ -78,7 +78,12 @@ class Record:
 
     def _advice(self, settings: Settings, stages: dict[str, float], user_code: float) -> list[str]:
         total, tally, advice = sum(stages.values()) or 1, self.tally, []
-        if settings.threads < (cores := default_threads()):
+        if settings.cluster:
+            advice.append(
+                f"At most {settings.prefetch * max(settings.threads, 1)} of the cluster's cores work for this loader. "
+                "If it has more, raise prefetch or threads."
+            )
+        elif settings.threads < (cores := default_threads()):
             advice.append(f"Raise threads from {settings.threads} to {cores}, the cores that this rank may use.")
         if settings.prefetch == 0:
             advice.append("Raise prefetch from 0, so that batches are made while the loop works.")

@@ -6,11 +6,14 @@ from typing import Any
 
 from stoker.core.errors import ConfigError
 from stoker.core.sample import Source
-from stoker.loader.buffers import BufferPool
-from stoker.loader.preparer import Executor
-from stoker.media.seek_cache import SeekCache
+from stoker.device.buffers import BufferPool
+from stoker.loader.preparer import Executor, Preparer
+from stoker.loader.processes import Processes
+from stoker.media.seek_cache import SeekCache, seek_cache
 from stoker.media.stack import Form
 from stoker.ops._recipe import Recipe
+
+_SPARE_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,18 @@ class Settings:
     output: str
     device: str | None
     fields: tuple[str, ...] | None
+    array_device: Any = None  # where batches go as Arrays
+    cluster: str | None = None
+    # On a cluster's worker: whether the consumer will normalise, and whether it will call the user's `collate`.
+    defers: bool = False
+    collates: bool = False
 
     def check(self) -> None:
         """Refuses settings that do not go together."""
         if self.device and self.output != "torch":
             raise ConfigError(f'device={self.device!r} needs output="torch".')
+        if self.array_device and (self.output != "numpy" or self.collate):
+            raise ConfigError("An OpenCL device gets Arrays, so it does not go with output= or collate=.")
         if self.dtype == "bfloat16" and self.output == "numpy":
             raise ConfigError('NumPy has no bfloat16. Give output="torch" or "jax", or dtype="float16".')
         if self.dtype == "uint8" and self.recipe.ends_in_floats:
@@ -49,7 +59,7 @@ class Settings:
     @property
     def rows_apart(self) -> bool:
         """Whether images may differ in size, so that each is first made in memory of its own."""
-        return bool(self.collate or self.recipe.padding)
+        return bool(self.collate or self.collates or self.recipe.padding)
 
     def final_dtype(self, form: Form) -> str:
         if self.dtype == "uint8" and form.floats:
@@ -59,7 +69,7 @@ class Settings:
     def working_dtype(self, form: Form) -> str:
         """What the workers store. It differs from the final type where ops or a device's work are still to come."""
         final = self.final_dtype(form)
-        if self.device and not self.collate:
+        if self.defers or (self.device and not self.collate):
             return "uint8" if form.scaling or not form.floats else "float32"
         return "float32" if self.recipe.per_batch else final
 
@@ -71,3 +81,13 @@ class Workshop:
     cache: SeekCache | None
     pool: BufferPool
     row_pool: BufferPool
+
+
+def open_workshop(settings: Settings, spares: int, fresh: Callable[[int], Any] | None = None) -> Workshop:
+    return Workshop(settings, _executor(settings), seek_cache(), BufferPool(spares, fresh), BufferPool(_SPARE_ROWS))
+
+
+def _executor(settings: Settings) -> Executor:
+    if settings.executor == "threads":
+        return Preparer(settings.source, settings.recipe)
+    return Processes(settings.source, settings.recipe)

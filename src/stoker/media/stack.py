@@ -55,7 +55,7 @@ class Stack:
 
     def __init__(self, count: int, form: Form, layout: str, dtype: str, allocate: Allocate = np.empty) -> None:
         width, height, channels = form[:3]
-        self.form, self.layout, self.dtype, self._count = form, form.layout(layout), dtype, count
+        self.form, self.layout, self.dtype, self.count = form, form.layout(layout), dtype, count
         self.array = allocate(form.shape(count, self.layout), STORAGE[dtype])
         self.defers = dtype == "uint8" and form.floats
         self.deferred: dict[int, tuple[Patch, ...]] = {}
@@ -71,7 +71,11 @@ class Stack:
 
     def place(self, row: int, time: int) -> int:
         """The target's number for a frame of a clip."""
-        return time * self._count + row if self.layout[0] == "T" else row * self.form.frames + time
+        return time * self.count + row if self.layout[0] == "T" else row * self.form.frames + time
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It arrives in another process to be read, and not painted into."""
+        return {**vars(self), "target": None}
 
     def image(self, row: int) -> NDArray[Any]:
         """An HWC view, or THWC, in RGB order."""

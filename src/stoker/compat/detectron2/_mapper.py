@@ -11,8 +11,8 @@ from stoker.compat.detectron2 import detection_utils as utils
 from stoker.compat.detectron2._config import configurable
 from stoker.core.errors import BadImageError, ConfigError, SampleError
 from stoker.core.sample import Stored
+from stoker.device.buffers import BufferPool
 from stoker.device.handoff import framework
-from stoker.loader.buffers import BufferPool
 from stoker.media import pillow
 from stoker.media.canvas import Canvas
 from stoker.media.painter import Painter

@@ -1,16 +1,12 @@
 """Looks into whole videos, for the command line."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from stoker.core.cores import default_threads
 from stoker.core.errors import BadImageError, ConfigError, SampleError, StorageError, sample_error
 from stoker.core.sample import Source, locator
 from stoker.media.painter import Painter
-from stoker.media.seek_cache import SeekCache, seek_cache
 from stoker.media.video.scan import scan
 from stoker.sources.video.clips import frame_labels_in, video_in
 from stoker.sources.video.footage import FileFootage, footage_of
@@ -24,8 +20,12 @@ class Facts(NamedTuple):
     rate: float | None
 
 
-def _inspect(source: Source, index: int, decodes_all: bool, cache: SeekCache | None) -> Facts | SampleError:
-    name, painter = None, Painter(cache)
+def inspect_videos(source: Source, decodes_all: bool, indices: range, painter: Painter) -> list[Facts | SampleError]:
+    return [_inspect(source, index, decodes_all, painter) for index in indices]
+
+
+def _inspect(source: Source, index: int, decodes_all: bool, painter: Painter) -> Facts | SampleError:
+    name = None
     try:
         video, fields = video_in(locator(source), index)
         name, footage = video.name, footage_of(video, painter.cache)
@@ -43,27 +43,12 @@ def _inspect(source: Source, index: int, decodes_all: bool, cache: SeekCache | N
             return facts
         if decodes_all and not len(footage.table.checks):
             decoded = scan(footage.file, video.strict, decodes_all=True)
-            if not np.array_equal(decoded.packets, footage.table.packets):
+            if decoded.stream.count != len(footage):
                 raise BadImageError(f"its packets foretell {len(footage)} frames, and {decoded.stream.count} decode")
+            if not np.array_equal(decoded.packets, footage.table.packets):
+                raise BadImageError("its timestamps are not in the frames' order")
         return facts._replace(codec=footage.table.stream.codec, rate=footage.table.stream.rate or None)
     except (ConfigError, MemoryError, StorageError):
         raise
     except Exception as error:
         return sample_error(index, name, getattr(error, "op", "read"), error)._without_frames()
-
-
-def inspect_all(
-    source: Source, indices: range, decodes_all: bool, threads: int | None, advance: Callable[[int], object]
-) -> Iterator[Any]:
-    cache, pool = seek_cache(), ThreadPoolExecutor(threads or default_threads())
-    try:
-        for start in range(0, len(indices), 1024):
-            for found in pool.map(
-                lambda index: _inspect(source, index, decodes_all, cache), indices[start : start + 1024]
-            ):
-                advance(1)
-                yield found
-    finally:
-        pool.shutdown(cancel_futures=True)
-        if cache:
-            cache.flush()

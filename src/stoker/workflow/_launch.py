@@ -1,0 +1,180 @@
+"""From a request to its result: the config, the seed, the run's folder, and then one run, a search or an ensemble."""
+
+import dataclasses
+import json
+import logging
+import os
+import pickle
+import resource
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from stoker.core import ambient
+from stoker.core.errors import ConfigError, StokerError, printable
+from stoker.core.lifeline import end_with
+from stoker.core.survey import digest
+from stoker.order.shard import Shard, find_shard
+from stoker.workflow import _config, _ensemble, _parts, _ranks, _search, _snapshot_file
+from stoker.workflow._graph import check_graph_file
+from stoker.workflow._launcher import Launcher
+from stoker.workflow._request import Request, load_workflow
+from stoker.workflow._results import for_json, write_json, write_text
+from stoker.workflow._run import Run, Stopped
+from stoker.workflow._schema import Schema
+
+_RUNS, _PLAN = Path("runs"), "plan.json"
+_LONGEST_SHOWN = 4000  # characters of a result
+
+_log = logging.getLogger("stoker")
+
+
+class Launch:
+    """Making one reads the workflow and its config, and writes nothing."""
+
+    def __init__(self, request: Request) -> None:
+        _set_up_logging(request)
+        ambient.force_numpy = request.force_numpy
+        if request.graph:
+            check_graph_file(request.graph)
+        if request.snapshot:
+            request = dataclasses.replace(request, snapshot=_snapshot_file.located(request.snapshot))
+        self._members = _ensemble.members_in(request.ensemble_test) if request.ensemble_test else []
+        stored = request.snapshot or next(iter(self._members), None)
+        self._stored = _snapshot_file.read_header(stored) if stored else {}
+        if request.snapshot and request.seed not in (None, self._stored["seed"]):
+            raise ConfigError(printable(f"{stored} has the seed {self._stored['seed']}. Leave out -r."))
+        self._request, self._kind = request, load_workflow(request.workflow)
+        self._schema = Schema(self._kind.Config)
+        base = {**self._stored.get("config", {}), **request.values}
+        self.values = _config.resolve(self._schema, base, request.config_file, request.overrides)
+        _config.check_complete(self.values)
+        self._config = self._schema.build(self.values)
+        self._plain = _config.plain(self.values)
+        if request.optimize:
+            _search.searched(self._schema)
+
+    def in_background(self) -> tuple[int, Path]:
+        """Returns the process's id, and its log."""
+        if find_shard().world > 1:
+            raise ConfigError("--background would detach the ranks from their launcher. Put that in the background.")
+        seed, folder = self._seed_and_folder(Shard(0, 1))
+        request = dataclasses.replace(self._request, seed=seed, run_dir=folder)
+        return _parts.start(request, os.getcwd(), sys.path, start_new_session=True).pid, folder / _parts.LOG
+
+    def carry_out(self) -> int:
+        """Returns the exit status."""
+        request, shard = self._request, find_shard()
+        if request.dry_run == "load" and not request.graph:
+            return 0
+        has_parts = bool(request.optimize or request.ensemble_train or request.ensemble_test) and not request.dry_run
+        if has_parts and shard.world > 1:
+            raise ConfigError(
+                "A search or an ensemble starts its own processes. Run it once, with --jobs or --cluster."
+            )
+        seed, folder = self._seed_and_folder(shard)
+        rank = f", on rank {shard.rank} of {shard.world}" if shard.world > 1 else ""
+        _say(f"The seed is {seed}{rank}." + ("" if request.dry_run else f" The run's folder is {folder}"))
+        try:
+            if not request.dry_run and shard.rank == 0:
+                self._prepare(seed, folder)
+            result = self._in_parts(seed, folder) if has_parts else self._alone(seed, folder, shard)
+            if not request.dry_run and shard.rank == 0:
+                self._report(for_json(result, "the result"), folder)
+        except Stopped as stop:
+            if has_parts:
+                _say(f"Stopped. To go on, add: --run-dir {folder}")
+            return 143 if stop.by_signal else 0
+        finally:
+            peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+            _say(f"Peak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MB")
+        return 0
+
+    def _alone(self, seed: int, folder: Path, shard: Shard) -> Any:
+        request = self._request
+        member = request.member or self._stored.get("member")
+        mode = "standalone" if not request.cluster else "worker" if request.is_part else "master"
+        cluster = request.cluster if mode == "master" else None  # trials that fill it would wait for their own loaders
+        number, ratio = member or (None, 1.0)
+        launcher = Launcher(seed, None if request.dry_run else folder, mode, cluster, number, *shard, ratio)
+        header = {"workflow": self._kind.__name__, "seed": seed, "world": shard.world, "member": member}
+        return Run(request, launcher, header | {"config": self._plain}).carry_out(self._kind, self._config)
+
+    def _in_parts(self, seed: int, folder: Path) -> Any:
+        if self._request.optimize:
+            return _search.search(self._request, self._schema, self._plain, seed, folder)
+        if self._request.ensemble_train:
+            return _ensemble.train(self._request, self._plain, seed, folder)
+        return _ensemble.test(self._request, self._members, folder)
+
+    def _seed_and_folder(self, shard: Shard) -> tuple[int, Path]:
+        request, runs = self._request, _RUNS / self._request.file.stem
+        folder = request.run_dir or runs / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
+        if request.optimize and not request.run_dir:  # so that the same command goes on with the same search
+            facts = json.dumps([self._plan(), request.seed]).encode()
+            folder = runs / f"search_{digest(facts, request.file.read_bytes())[:8]}"
+        seed = self._stored.get("seed") if request.snapshot else request.seed
+        if self._plan() and (folder / _PLAN).exists():
+            earlier = json.loads((folder / _PLAN).read_text())
+            seed = earlier["seed"] if seed is None else seed
+            if differing := [
+                key for key, value in (self._plan() | {"seed": seed}).items() if earlier.get(key) != value
+            ]:
+                raise ConfigError(printable(f"{folder} holds work with another {differing[0]}. Give a new --run-dir."))
+            _log.info("Going on with what %s holds", folder)
+        elif not (request.snapshot or request.dry_run or shard.rank) and _snapshot_file.numbered(folder / "snapshots"):
+            raise ConfigError(printable(f"{folder} has snapshots. Add --snapshot {folder}, or give a new --run-dir."))
+        drawn = secrets.randbits(31) if seed is None else seed
+        if shard.world > 1 and (seed is None or (not request.run_dir and _ranks.has_store())):
+            drawn, name = _ranks.from_rank_zero([drawn, str(folder)], shard, request.run_dir or runs)
+            folder = Path(name)
+        return drawn, folder
+
+    def _plan(self) -> dict[str, Any]:
+        """What must stay the same when a search or an ensemble goes on."""
+        request = self._request
+        if request.optimize:
+            ranges = {option.key: f"{option.search} {option.type_name}" for option in _search.searched(self._schema)}
+            return {"config": self._plain, "population": request.optimize[0], "ranges": ranges}
+        return {"config": self._plain, "ratio": request.ensemble_train[1]} if request.ensemble_train else {}
+
+    def _prepare(self, seed: int, folder: Path) -> None:
+        write_text(folder / "config.yaml", _config.as_yaml(self.values))
+        if plan := self._plan():
+            write_json(folder / _PLAN, {"version": 1, "seed": seed, **plan})
+        if file := self._request.result_file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+                raise ConfigError(printable(f"{file} cannot be written."))
+
+    def _report(self, result: Any, folder: Path) -> None:
+        for path in filter(None, (folder / _parts.RESULT, self._request.result_file)):
+            write_json(path, result)
+        if result is not None:
+            text = json.dumps(result)
+            print(text if len(text) <= _LONGEST_SHOWN else printable(f"The result is in {folder / _parts.RESULT}"))
+
+
+def main() -> None:
+    """What a trial, a member or a run in the background starts with."""
+    request, parent = pickle.load(sys.stdin.buffer)
+    if request.is_part:
+        end_with(parent)
+    try:
+        sys.exit(Launch(request).carry_out())
+    except StokerError as error:
+        sys.exit(f"error: {printable(str(error))}")
+
+
+def _say(text: str) -> None:
+    sys.stderr.write(printable(text) + "\n")
+
+
+def _set_up_logging(request: Request) -> None:
+    logging.basicConfig(level=request.verbosity.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    for name in ("PIL", "matplotlib"):  # which would drown the rest
+        logging.getLogger(name).setLevel(max(logging.getLogger().level, logging.WARNING))
+    for name in request.debug:
+        logging.getLogger(name).setLevel(logging.DEBUG)

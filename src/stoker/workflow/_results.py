@@ -1,0 +1,51 @@
+"""Results as strict JSON, in files that appear whole."""
+
+import dataclasses
+import enum
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stoker.core.errors import ConfigError
+from stoker.device.array import Array
+
+
+def for_json(value: Any, name: str) -> Any:
+    """Arrays become lists, and a number that is not finite becomes null."""
+    if isinstance(value, Array):
+        value = value._current()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): for_json(item, f"{name}[{key!r}]") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(item, name) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int | str | os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    raise ConfigError(f"JSON cannot hold {name}, a {type(value).__name__}.")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
+        path.write_text(text, "utf-8")
+        return
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        draft.write_text(text, "utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

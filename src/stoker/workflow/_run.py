@@ -1,0 +1,190 @@
+"""One run of a workflow in this process, with its snapshots."""
+
+import contextlib
+import logging
+import os
+import pdb
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stoker.core import ambient
+from stoker.core.errors import ConfigError, StokerError, printable, warn
+from stoker.core.pickling import find_unpicklable
+from stoker.workflow import _generators, _ranks, _snapshot_file
+from stoker.workflow._graph import write_graph
+from stoker.workflow._keeping import readable
+from stoker.workflow._launcher import Launcher
+from stoker.workflow._metrics import Metrics
+from stoker.workflow._request import Request
+from stoker.workflow._workflow import Workflow
+
+FINAL = f"final{_snapshot_file.SUFFIX}"
+
+_log = logging.getLogger("stoker")
+
+
+class Stopped(BaseException):
+    """The run was told to end. It is no `Exception`, so that the workflow's own handlers let it through."""
+
+    def __init__(self, by_signal: bool) -> None:
+        self.by_signal = by_signal
+
+
+class Run:
+    def __init__(self, request: Request, launcher: Launcher, header: dict[str, Any]) -> None:
+        """`header` is what its snapshots say of it."""
+        self._request, self._launcher, self._header = request, launcher, header
+        self._metrics: Metrics | None = None
+        self._early: list[dict[str, Any]] = []  # logged before a snapshot's metrics are back
+        self._loaders: list[Any] = []
+        self._written: list[int] = []  # the snapshots that this run, and those that it goes on from, may remove
+        self._running = self._signalled = False
+
+    def carry_out(self, kind: type[Workflow], config: Any) -> Any:
+        request, launcher = self._request, self._launcher
+        ambient.seed, ambient.on_new_loader = launcher.seed, self._loaders.append if request.graph else None
+        _generators.seed_all(launcher.seed)
+        workflow = self._workflow = kind.__new__(kind)
+        workflow.config, workflow.launcher, workflow._services = config, launcher, self
+        workflow.__init__()  # type: ignore[misc]
+        if request.dry_run == "init" and not request.graph:
+            return None
+        workflow.initialize()
+        workflow._kept.seal()
+        drawn = self._draw(-1)
+        saved = self._restore(request.snapshot) if request.snapshot else {}
+        if request.debug_pickle:
+            self._check_pickling()
+        if request.dry_run:
+            return None
+        with self._recording(saved), self._catching_sigterm():
+            if saved:
+                _generators.restore(saved["generators"])
+            self._due, self._running = time.monotonic() + request.snapshot_every, not request.predicts
+            result = workflow.predict() if request.predicts else workflow.run()
+            if request.member and not request.predicts:
+                assert launcher.run_dir is not None
+                self._write(launcher.run_dir / FINAL)
+        self._draw(drawn)
+        return result
+
+    def log(self, values: dict[str, Any]) -> None:
+        if self._metrics:
+            self._metrics.log(values)
+        elif not self._running:
+            self._early.append(values)
+
+    def snapshot(self, force: bool) -> Path | None:
+        if not self._running:
+            return None
+        request, launcher = self._request, self._launcher
+        own = [force or time.monotonic() >= self._due, launcher._stopping, self._signalled]
+        is_due, stops, signalled = _ranks.highest(list(map(int, own))) if launcher.world > 1 else own
+        if not (is_due or stops):
+            return None
+        assert launcher.run_dir is not None
+        folder = launcher.run_dir / "snapshots"
+        self._written.append(self._next_number)
+        self._next_number += 1
+        *old, path = (folder / f"{number:06}{_snapshot_file.SUFFIX}" for number in self._written)
+        self._written = self._written[-request.keep_snapshots :]
+        self._write(_snapshot_file.of_rank(path, launcher.rank))
+        if launcher.world > 1:
+            _ranks.highest([0])  # no rank removes an old one until all have the new
+        for stale in old[: len(old) + 1 - len(self._written)]:
+            _snapshot_file.of_rank(stale, launcher.rank).unlink(missing_ok=True)
+        self._due = time.monotonic() + request.snapshot_every
+        _log.log(logging.INFO if request.snapshot_every >= 10 else logging.DEBUG, "Wrote %s", path)
+        if stops:
+            print(printable(f"Stopped. To go on, add: --snapshot {path}"), file=sys.stderr)
+            raise Stopped(bool(signalled))
+        return path
+
+    def _write(self, path: Path) -> None:
+        content = {
+            "kept": self._workflow._kept.capture(),
+            "generators": _generators.capture(),
+            "metrics": self._metrics.history() if self._metrics else b"",
+        }
+        try:
+            _snapshot_file.write(path, self._header | {"written": self._written}, content)
+        except OSError as error:
+            raise StokerError(printable(f"{path} cannot be written: {error.strerror}.")) from error
+        except Exception:
+            self._check_pickling()
+            raise
+
+    def _check_pickling(self) -> None:
+        for name, saved in self._workflow._kept.capture().items():
+            root = f"{name}.state_dict()" if saved[0] == "state" else name
+            if found := find_unpicklable(readable(saved), root):
+                path, value, cause = found
+                problem = printable(f"{path}, of type {type(value).__name__}, cannot be saved in a snapshot: {cause}.")
+                if self._request.debug_pickle and sys.stdin.isatty():
+                    print(f"{problem}\nHere it is `value`, and the workflow is `workflow`.", file=sys.stderr)
+                    pdb.run("pass", {"value": value, "workflow": self._workflow})
+                raise ConfigError(f"{problem} Leave it out in __getstate__, or give its holder a state_dict().")
+
+    def _restore(self, path: Path) -> dict[str, Any]:
+        launcher, folder = self._launcher, self._launcher.run_dir
+        header = _snapshot_file.read_header(path)
+        if header["world"] != launcher.world:
+            warn(
+                f"{path} is from {header['world']} ranks, so the generators will not go on exactly as they would have."
+            )
+        if launcher.rank and header["world"] == launcher.world:
+            _snapshot_file.read_header(path := _snapshot_file.of_rank(path, launcher.rank))
+        if folder and path.parent.resolve() == (folder / "snapshots").resolve():
+            self._written = header["written"]
+        saved: dict[str, Any] = _snapshot_file.read_content(path)
+        try:
+            self._workflow._kept.restore(saved["kept"])
+        except ConfigError as error:
+            raise ConfigError(f"{printable(str(path))}: {error}") from error
+        _log.info("Restored %s", path)
+        return saved
+
+    def _draw(self, drawn: int) -> int:
+        """Draws the graph, if there are other loaders than at the last time. Returns their number."""
+        if self._request.graph and self._launcher.rank == 0 and len(self._loaders) > drawn:
+            states = _generators.capture()  # shapes are found by making a sample, which may draw
+            write_graph(self._request.graph, self._workflow, self._loaders)
+            _generators.restore(states)
+        return len(self._loaders)
+
+    @contextlib.contextmanager
+    def _recording(self, saved: dict[str, Any]) -> Iterator[None]:
+        folder, request = self._launcher.run_dir, self._request
+        assert folder is not None
+        self._next_number = max(_snapshot_file.numbered(folder / "snapshots"), default=0) + 1
+        if self._launcher.world > 1:
+            [self._next_number] = _ranks.highest([self._next_number])
+        if self._launcher.rank or request.predicts:
+            yield
+            return
+        self._metrics = Metrics(folder, request.plots, saved.get("metrics", b""))
+        with contextlib.closing(self._metrics):
+            for values in [] if saved else self._early:
+                self._metrics.log(values)
+            yield
+
+    @contextlib.contextmanager
+    def _catching_sigterm(self) -> Iterator[None]:
+        pid = os.getpid()
+
+        def handle(*_: object) -> None:
+            if os.getpid() != pid or self._signalled or not (self._running and self._workflow._kept):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a forked child, a second signal, or nothing to save
+                signal.raise_signal(signal.SIGTERM)
+            self._signalled = True
+            self._launcher.stop()
+
+        before = signal.signal(signal.SIGTERM, handle)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,247 @@
+"""Tests on a Ray cluster of a head and two nodes. test_cluster.py runs them, where there is only loopback."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+from pictures import output_of
+from test_cli import run
+from videos import write_video
+
+import stoker
+from stoker import ops
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+sys.path.append(str(EXAMPLES))
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+from local_cluster import add_node, local_cluster  # noqa: E402
+
+CROP, NORMALIZE = ops.RandomResizedCrop(32), ops.Normalize((0.4, 0.5, 0.6), (0.2, 0.25, 0.3))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    os.environ["STOKER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    with local_cluster() as nodes:
+        yield nodes
+
+
+def plain(value):
+    """Something that compares exactly."""
+    if isinstance(value, stoker.Batch):
+        return plain([dict(value), value.index, value.valid, value.pad, repr(value.geometry)])
+    if isinstance(value, dict | list | tuple):
+        return [plain(item) for item in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, np.ndarray):
+        assert value.flags.writeable
+        return value.shape, value.dtype, value.tobytes()
+    return plain(value.float().numpy()) if hasattr(value, "numpy") else value
+
+
+def epochs(source, recipe, **options):
+    with stoker.Loader(source, recipe, **{"batch_size": 5, "shuffle": True, "seed": 3} | options) as loader:
+        steps = [(plain(batch), loader.state_dict()) for _ in range(2) for batch in loader]
+        return steps, list(map(str, loader.errors))
+
+
+def test_joining_leaves_the_runs_generator_and_signal_alone(cluster):
+    before = random.getstate(), signal.getsignal(signal.SIGTERM)
+    assert len(list(stoker.Loader([{"label": 1}] * 3, cluster=cluster.address))) == 3
+    assert (random.getstate(), signal.getsignal(signal.SIGTERM)) == before
+    with pytest.raises(stoker.ConfigError, match="has joined"):
+        stoker.Loader([{"label": 1}], cluster="127.0.0.1:1").peek()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [
+        ([CROP], {"shard": (1, 2), "last_batch": "pad"}),
+        ([CROP, ops.RandAugment(), NORMALIZE, ops.RandomErasing(0.7, value="random"), ops.MixUp()], {}),
+        ([CROP, NORMALIZE, ops.RandomErasing()], {"dtype": "float16", "layout": "NHWC", "prefetch": 0}),
+        ([CROP, NORMALIZE], {"dtype": "bfloat16", "output": "torch", "fields": ("image", "index")}),
+        ([CROP, ops.CutMix()], {"dtype": "float32", "threads": 0}),
+        ([CROP, NORMALIZE, ops.RandomApply([ops.Map(lambda sample, rng: sample)])], {"dtype": "float16"}),
+        ([ops.Views([[CROP], [ops.Resize((8, 9)), NORMALIZE]])], {}),
+        ([ops.Resize(20), NORMALIZE, ops.PadBatch(8)], {"group_by": "aspect"}),
+        ([ops.Resize(20), NORMALIZE, ops.RandomErasing(1.0)], {"collate": list}),
+        ([lambda image: image.rotate(random.random() * 90), CROP], {"executor": "processes"}),
+    ],
+)
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+def test_batches_and_states_are_those_of_a_local_run(cluster, photos, recipe, options, color):
+    source = stoker.open(photos, color=color)
+    assert epochs(source, recipe, cluster=cluster.address, **options) == epochs(source, recipe, **options)
+
+
+def test_clips_and_masks(cluster, tmp_path, photos):
+    write_video(tmp_path / "videos/a/1.mp4"), write_video(tmp_path / "videos/b/2.mp4")
+    clips = stoker.Clips(stoker.open(tmp_path / "videos"), 4, count=4, next_frame=True)
+    image = {"id": 1, "file_name": "a/00.jpg", "width": 200, "height": 260}
+    shape = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 90, 90], "segmentation": [[0, 0, 90, 0, 90, 90]]}
+    coco = {"images": [image], "annotations": [shape], "categories": [{"id": 1, "name": "x"}]}
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    for source, recipe, options in [
+        (clips, [CROP, NORMALIZE, ops.RandomErasing()], {"layout": "NCTHW"}),
+        (stoker.open(tmp_path / "coco.json", images=photos, masks=True), [CROP, NORMALIZE, ops.PadBatch()], {}),
+    ]:
+        assert epochs(source, recipe, cluster=cluster.address, **options) == epochs(source, recipe, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*bad samples")
+def test_bad_samples(cluster, pairs):
+    source = [*pairs[:6], (b"no image", 1), *pairs[6:]]
+    for rule in ("replace", "mask"):
+        there = epochs(source, [CROP, NORMALIZE], on_error=rule, cluster=cluster.address)
+        assert (there, len(there[1])) == (epochs(source, [CROP, NORMALIZE], on_error=rule), 1)
+    with pytest.raises(stoker.SampleError, match="sample 6"):
+        epochs(source, [CROP], cluster=cluster.address)
+
+
+def test_only_uint8_comes_back_and_work_in_flight_is_bounded(cluster, pairs, monkeypatch):
+    from stoker.cluster.calls import Calls
+
+    sent, types, send, answer = [], set(), Calls.send, Calls.answer
+
+    def noting(self, call):
+        reply = answer(self, call)
+        types.update(stack.array.dtype.name for stack in reply.value.stacks)
+        return reply
+
+    monkeypatch.setattr(Calls, "send", lambda self, *what: sent.append(cloudpickle.dumps(what)) or send(self, *what))
+    monkeypatch.setattr(Calls, "answer", noting)
+    with stoker.Loader(pairs, [CROP, NORMALIZE], prefetch=3, cluster=cluster.address) as loader:
+        assert next(iter(loader))["image"].dtype == np.float32
+        time.sleep(0.3)
+    assert (len(sent), types) == (4, {"uint8"})
+    assert max(map(len, sent)) < 300
+
+
+def test_map_runs_where_the_batch_was_made(cluster, pairs):
+    scale = [1]
+
+    def total(batch):
+        return os.getpid(), scale[0] * float(batch["image"].sum())
+
+    options = {"batch_size": 5, "shuffle": True}
+    here, there = (stoker.Loader(pairs, [CROP, NORMALIZE], cluster=a, **options) for a in (None, cluster.address))
+    for scale[0] in (1, 2):
+        pids, totals = zip(*there.map(total), strict=True)
+        assert (os.getpid() in pids, list(totals)) == (False, [value for _, value in here.map(total)])
+        assert there.state_dict() == here.state_dict()
+    assert plain(list(there)) == plain(list(here))
+    with pytest.raises(KeyError, match="no field 'nope'"):
+        list(there.map(lambda batch: batch["nope"]))
+
+
+def once(marker, action):
+    """An op that does `action` for one sample, in the first process that gets there."""
+
+    def op(sample, rng):
+        if sample["label"] == 13 and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            action()
+        return sample
+
+    return ops.Map(op)
+
+
+@pytest.fixture
+def numbered(pairs):
+    return [(image, number) for number, (image, _) in enumerate(pairs)]
+
+
+def test_a_killed_worker_costs_only_time(cluster, numbered, tmp_path):
+    recipe = [once(tmp_path / "died", lambda: os.kill(os.getpid(), signal.SIGKILL)), CROP]
+    assert epochs(numbered, recipe, cluster=cluster.address) == epochs(numbered, recipe)
+    assert int((tmp_path / "died").read_text()) != os.getpid()
+
+
+def test_retries_have_a_cap(cluster, numbered):
+    with pytest.raises(stoker.StokerError, match="3 more tries"):
+        stoker.Loader(numbered, [ops.Map(lambda *_: os._exit(1))], cluster=cluster.address).peek()
+
+
+def test_a_stuck_worker_is_overtaken(cluster, numbered, tmp_path):
+    def stick():
+        time.sleep(300)
+        (tmp_path / "woke").touch()
+
+    recipe = [once(tmp_path / "stuck", stick), CROP]
+    assert epochs(numbered, recipe, cluster=cluster.address) == epochs(numbered, recipe)
+    assert not (tmp_path / "woke").exists()
+
+
+class OnlyHere:
+    """Its files are elsewhere for any other process."""
+
+    def __init__(self, folder):
+        self.files, self.pid = sorted(map(str, folder.rglob("*.jpg"))), os.getpid()
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, index):
+        return self.files[index] + ".lost" * (os.getpid() != self.pid), 0
+
+
+def test_data_that_workers_cannot_see_is_not_replaced(cluster, photos):
+    with pytest.raises(stoker.StokerError, match=r"node .* cannot read what this machine can: .*00\.jpg"):
+        stoker.Loader(OnlyHere(photos), [CROP], on_error="replace", cluster=cluster.address).peek()
+    with pytest.raises(stoker.StokerError, match="No node of the cluster"):
+        stoker.Loader([{"label": 1}], threads=9, cluster=cluster.address).peek()
+
+
+def test_check_mean_and_convert(cluster, photos, tmp_path):
+    data = shutil.copytree(photos, tmp_path / "data")
+    (data / "a/bad.jpg").write_bytes(b"\xff\xd8 cut")
+    for command, status in ((["check", data, "--json"], 1), (["mean", data, "--json"], 0)):
+        assert run(*command, "--cluster", cluster.address, status=status) == run(*command, status=status)
+    for name, where in (("here.rec", ()), ("there.rec", ("--cluster", cluster.address))):
+        run("convert", data, tmp_path / name, "--resize", 40, "--shuffle", "--skip-bad", *where)
+    assert (tmp_path / "here.rec").read_bytes() == (tmp_path / "there.rec").read_bytes()
+
+
+def test_trials_and_members(cluster, tmp_path, monkeypatch):
+    def result(name, *arguments):
+        run("run", Path(__file__).with_name("walk.py"), "-r", 1, "--no-plots", "--run-dir", name, *arguments)
+        return json.loads(Path(name, "result.json").read_text())
+
+    monkeypatch.chdir(tmp_path)
+    there = ("--cluster", cluster.address, "--resources", "CPU=0.5")
+    assert result("a", "--optimize", "2:2", *there) == result("b", "--optimize", "2:2", "--jobs", 2) | {
+        "mode": "worker"
+    }
+    assert [m["result"]["mode"] for m in result("c", "--ensemble-train", "2:0.5", *there)["members"]] == ["worker"] * 2
+    assert result("d", *there)["mode"] == "master"
+
+
+def test_the_example_sums_gradients(cluster, photos):
+    lines = output_of([sys.executable, EXAMPLES / "sum_gradients.py", cluster.address, photos]).splitlines()
+    losses = [float(line.split()[-1]) for line in lines if line.startswith("step")]
+    assert losses[0] == pytest.approx(np.log(3), abs=1e-5)
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_a_killed_node_costs_only_time(cluster, pairs):
+    recipe = [ops.RandomResizedCrop(160), ops.Map(lambda sample, rng: time.sleep(0.02) or sample)]
+    options, seen = {"batch_size": 3, "shuffle": True}, []
+    with stoker.Loader(pairs * 3, recipe, cluster=cluster.address, **options) as loader:
+        for step, batch in enumerate(loader):
+            seen.append(plain(batch))
+            if step in (4, 12):  # in the end, neither of the first nodes is left
+                victims = list(cluster.worker_nodes) if step == 4 else victims[1:]  # noqa: F821
+                cluster.remove_node(victims[0], allow_graceful=False)
+            if step == 8:
+                add_node(cluster)
+    assert seen == plain(list(stoker.Loader(pairs * 3, recipe, **options)))
