@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src native -not -path '*/__pycache__*')
 CPP := $(filter %.cpp %.h,$(SOURCES))
 
-.PHONY: demo test lint test-native test-arm wheel clean
+.PHONY: demo test lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
 
 # The main job, on generated pictures or on DATA=folder. The shell reads DATA, so that any name stays one word.
 demo: $(VENV)/.stoker
@@ -38,6 +38,18 @@ test-arm: test-native
 	$(BIN)/cmake --build build/arm
 	qemu-aarch64 build/arm/native_tests build/fixtures 100 > build/arm/result
 	build/sanitized/native_tests build/fixtures 100 | diff - build/arm/result
+
+# Each fuzzes for FOR seconds, and keeps its corpus and its findings in build/fuzz. The native ones need Clang.
+FOR ?= 60
+fuzz-jpeg fuzz-entries: fuzz-%: $(VENV)/.tools
+	$(BIN)/cmake -S . -B build/fuzz -GNinja -DSTOKER_PYTHON=OFF -DSTOKER_FUZZ=ON -DSTOKER_SANITIZE=ON -DCMAKE_CXX_COMPILER=clang++
+	$(BIN)/cmake --build build/fuzz
+	$(BIN)/python fuzz/native_seeds.py build/fuzz
+	PILLOW="python fuzz/pillow_oracle.py" build/fuzz/fuzz_$* build/fuzz/$* -max_total_time=$(FOR) -timeout=10 -artifact_prefix=build/fuzz/
+
+fuzz-readers: $(VENV)/.stoker $(VENV)/.tools
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python fuzz/readers.py all $(FOR)
 
 wheel: $(VENV)/.tools
 	$(BIN)/python -m build --outdir dist

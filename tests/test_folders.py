@@ -131,7 +131,7 @@ def listed(tmp_path, cache):
 def test_a_cached_listing_reads_no_folder(listed, monkeypatch):
     expected = ImageFolder(listed).samples
     monkeypatch.setattr(os, "scandir", lambda path: pytest.fail(f"{path} was read"))
-    source = stoker.open(listed)
+    source = stoker.open(listed, format="folder")  # recognising a format looks at the first few names
     monkeypatch.undo()
     assert samples(source) == expected
 

@@ -10,7 +10,7 @@ namespace {
 using namespace stoker;
 namespace nb = nanobind;
 
-const char* name_of(Isa isa) { return isa == Isa::avx2 ? "avx2" : "portable"; }
+const char* name_of(Isa isa) { return isa == Isa::avx2 ? "avx2" : isa == Isa::neon ? "neon" : "portable"; }
 
 }  // namespace
 

@@ -286,10 +286,11 @@ nb::list read_extents(const nb::list& tuples) {
   return results;
 }
 
-nb::tuple render_jobs(const nb::list& tuples, bool wants_entries) {
+nb::tuple render_jobs(const nb::list& tuples, bool wants_entries, bool drafts) {
   std::deque<Exported> arrays;
   std::vector<render::Job> jobs;
-  for (const nb::handle tuple : tuples) jobs.push_back(to_job(tuple, wants_entries, arrays));
+  for (const nb::handle tuple : tuples)
+    jobs.emplace_back(to_job(tuple, wants_entries, arrays)).drafts = drafts;
   std::vector<render::Outcome> outcomes;
   std::vector<double> seconds;
   without_gil([&] {

@@ -22,6 +22,8 @@ class Orientation {
         mirrors_y_(tag == 3 || tag == 4 || tag == 6 || tag == 7) {}
 
   bool transposes() const { return transposes_; }
+  bool mirrors_upright_x() const { return transposes_ ? mirrors_y_ : mirrors_x_; }
+  bool mirrors_upright_y() const { return transposes_ ? mirrors_x_ : mirrors_y_; }
   bool changes() const { return transposes_ || mirrors_x_ || mirrors_y_; }
 
   // Where a region of the upright image lies in the stored one, whose size is given.

@@ -159,6 +159,8 @@ void Store::write(const uint8_t* values, size_t count, const Factors& factors, u
   }
 #ifdef STOKER_X86
   if (active_isa() == Isa::avx2) return convert_avx2(values, count, factors, target_.dtype, streams_, out);
+#elif defined(STOKER_ARM)
+  if (active_isa() == Isa::neon) return convert_neon(values, count, factors, target_.dtype, out);
 #endif
   convert_portable(values, count, factors, target_.dtype, out);
 }

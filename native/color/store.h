@@ -70,6 +70,8 @@ void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType
                   uint8_t* out);
 void finish_streams_avx2();
 
+void convert_neon(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out);
+
 // Rows of one channel to centre, into floats that lie end to end. Nothing outside the rows is read.
 struct CentredRows {
   const uint8_t* in;

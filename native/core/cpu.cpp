@@ -26,6 +26,8 @@ std::vector<Isa> supported_isas() {
       __builtin_cpu_supports("bmi2")) {
     isas.push_back(Isa::avx2);
   }
+#elif defined(STOKER_ARM)
+  isas.push_back(Isa::neon);  // every such CPU has it
 #endif
   return isas;
 }

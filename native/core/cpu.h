@@ -1,4 +1,4 @@
-// Chooses, at run time, between the portable kernels and their AVX2 twins.
+// Chooses, at run time, between the portable kernels and their AVX2 or NEON twins.
 #pragma once
 
 #include <vector>
@@ -8,13 +8,15 @@
 // An attribute on each function, not a flag on the file: with -mavx2 the linker may keep an AVX2 copy of
 // some inline function that the portable path calls too.
 #define STOKER_AVX2 __attribute__((target("avx2,bmi,bmi2,f16c")))
+#elif defined(__aarch64__)
+#define STOKER_ARM 1
 #endif
 
 #define STOKER_INLINE inline __attribute__((always_inline))
 
 namespace stoker {
 
-enum class Isa { portable, avx2 };
+enum class Isa { portable, avx2, neon };
 
 // The instruction sets that this CPU runs, the best one last.
 std::vector<Isa> supported_isas();

@@ -1,14 +1,16 @@
 #include "jpeg/decoder.h"
 
+#include "jpeg/reduce.h"
+
 namespace stoker::jpeg {
 namespace {
 
 constexpr int kChromaMargin = 16;  // room for the sample that upsampling wants before a row
 
 // The MCUs under a region. Upsampled chroma depends on the pixel next door, so that is taken in too.
-Rect covering_mcus(const Header& header, const Rect& region) {
-  const int width = 8 * header.luma_x, height = 8 * header.luma_y;
-  const int reach_x = header.luma_x - 1, reach_y = header.luma_y - 1;
+Rect covering_mcus(const Header& header, const Rect& region, int reduction) {
+  const int width = 8 * header.luma_x / reduction, height = 8 * header.luma_y / reduction;
+  const int reach_x = (header.luma_x - 1) / reduction, reach_y = (header.luma_y - 1) / reduction;
   const int left = std::max(region.x - reach_x, 0) / width, top = std::max(region.y - reach_y, 0) / height;
   const int right = (std::min(region.right() + reach_x, header.width) + width - 1) / width;
   const int bottom = (std::min(region.bottom() + reach_y, header.height) + height - 1) / height;
@@ -29,12 +31,12 @@ int pairs_of(int blocks) { return (blocks + 1) / 2; }
 }  // namespace
 
 std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
-                                      const Checkpoints* checkpoints) {
+                                      const Checkpoints* checkpoints, int reduction) {
   if (!prepare(header)) return {};
   const Kernels& kernel = kernels();
-  const Rect mcus = covering_mcus(header, region);
-  const int top = mcus.y * 8 * header.luma_y;
-  allocate(header, mcus);
+  const Rect mcus = covering_mcus(header, region, reduction);
+  const int left = mcus.x * 8 * header.luma_x / reduction, top = mcus.y * 8 * header.luma_y / reduction;
+  allocate(header, mcus, reduction);
   if (!checkpoints) notes_.resize(header.mcus());
   Checkpoint* notes = checkpoints ? nullptr : notes_.data();
 
@@ -48,16 +50,16 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
     }
     if (!kernel.skip_mcus(scan_, cursor, start, notes)) return {};
     if (!kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) return {};
-    if (!transform_row(header, mcus, row)) return {};
-    if (header.components == 1) continue;
+    if (!(reduction > 1 ? reduce_row(header, mcus, row, reduction) : transform_row(header, mcus, row)))
+      return {};
+    if (header.components == 1 || reduction > 1) continue;
     // The last pixel row of a 4:2:0 MCU waits for the chroma below it.
     const int waiting = row + 1 < mcus.height ? header.luma_y - 1 : 0;
     const int ready = std::min(top + (row + 1) * 8 * header.luma_y - waiting, region.bottom());
     for (; converted < ready; ++converted) convert_row(header, mcus, converted - top);
   }
   if (notes && !kernel.skip_mcus(scan_, cursor, header.mcus(), notes)) return {};
-  return pixels_.cropped(
-      {region.x - mcus.x * 8 * header.luma_x, region.y - top, region.width, region.height});
+  return pixels_.cropped({region.x - left, region.y - top, region.width, region.height});
 }
 
 bool Decoder::prepare(const Header& header) {
@@ -80,7 +82,7 @@ bool Decoder::prepare(const Header& header) {
   return stream_.assign(header.scan, restarts) && stream_.bits() / 2 >= int64_t{header.mcus()} * scan_.blocks;
 }
 
-void Decoder::allocate(const Header& header, const Rect& mcus) {
+void Decoder::allocate(const Header& header, const Rect& mcus, int reduction) {
   const size_t luma = pairs_of(mcus.width * header.luma_x) * kPairValues;
   const size_t chroma = header.components == 3 ? pairs_of(mcus.width) * kPairValues : 0;
   const size_t luma_rows = luma * header.luma_y, total = luma_rows + 2 * chroma;
@@ -88,9 +90,11 @@ void Decoder::allocate(const Header& header, const Rect& mcus) {
   std::memset(memory, 0, total * sizeof *memory);
   coefficients_ = {{memory, memory + luma, memory + luma_rows, memory + luma_rows + chroma}};
 
-  pixels_ = Planes::allocate(pixel_memory_, mcus.width * 8 * header.luma_x, mcus.height * 8 * header.luma_y,
-                             header.components);
-  if (header.luma_x == 2) {
+  pixels_ = Planes::allocate(pixel_memory_, mcus.width * 8 * header.luma_x / reduction,
+                             mcus.height * 8 * header.luma_y / reduction, header.components);
+  if (reduction > 1) {
+    chroma_ = Planes::allocate(chroma_memory_, mcus.width * 8 * header.luma_x, 8, 1);
+  } else if (header.luma_x == 2) {
     const int width = mcus.width * 8, height = mcus.height * 8;
     chroma_ = Planes::allocate(chroma_memory_, width + 2 * kChromaMargin, height, 2)
                   .cropped({kChromaMargin, 0, width, height});
@@ -116,6 +120,28 @@ bool Decoder::transform_row(const Header& header, const Rect& mcus, int row) {
       out[-1] = out[0];
       out[width] = out[width - 1];
     }
+  }
+  return true;
+}
+
+// Chroma is reduced by less where it is subsampled, so it meets luma's grid with no upsampling.
+bool Decoder::reduce_row(const Header& header, const Rect& mcus, int row, int reduction) {
+  const Kernels& kernel = kernels();
+  const int height = 8 * header.luma_y / reduction, top = row * height;
+  for (int c = 0; c < header.components; ++c) {
+    const int blocks = mcus.width * (c ? 1 : header.luma_x);
+    const int across = reduction / (c ? header.luma_x : 1), down = reduction / (c ? header.luma_y : 1);
+    for (int i = 0; i < (c ? 1 : header.luma_y); ++i) {
+      int16_t* coefficients = coefficients_.row[c ? c + 1 : i];
+      if (!kernel.inverse_dct(coefficients, pairs_of(blocks), steps_[c], chroma_.plane[0], chroma_.stride))
+        return false;
+      reduce(chroma_.plane[0], chroma_.stride, 8 * blocks, across, down, pixels_.row(c, top + i * 8 / down),
+             pixels_.stride);
+    }
+  }
+  for (int y = top; y < top + height && header.components == 3; ++y) {
+    uint8_t *green = pixels_.row(1, y), *blue = pixels_.row(2, y);
+    kernel.ycc_to_rgb(pixels_.row(0, y), green, blue, pixels_.width, green, blue);
   }
   return true;
 }

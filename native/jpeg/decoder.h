@@ -8,6 +8,11 @@
 
 namespace stoker::jpeg {
 
+// An image at 1 / `reduction` of its size, rounded up as libjpeg does.
+inline Rect reduced_image(const Header& header, int reduction) {
+  return {0, 0, (header.width + reduction - 1) / reduction, (header.height + reduction - 1) / reduction};
+}
+
 // It keeps its memory from one image to the next, so each thread has one.
 class Decoder {
  public:
@@ -16,14 +21,18 @@ class Decoder {
   //
   // With `checkpoints`, only the region is Huffman-decoded. Without, the whole scan is, and notes() then
   // holds a checkpoint before every MCU.
-  std::optional<Planes> decode(const Header& header, const Rect& region, const Checkpoints* checkpoints);
+  //
+  // With a `reduction` of 2, 4 or 8, the region and the pixels are those of the reduced image.
+  std::optional<Planes> decode(const Header& header, const Rect& region, const Checkpoints* checkpoints,
+                               int reduction = 1);
 
   const std::vector<Checkpoint>& notes() const { return notes_; }
 
  private:
   bool prepare(const Header& header);
-  void allocate(const Header& header, const Rect& mcus);
+  void allocate(const Header& header, const Rect& mcus, int reduction);
   bool transform_row(const Header& header, const Rect& mcus, int row);
+  bool reduce_row(const Header& header, const Rect& mcus, int row, int reduction);
   void convert_row(const Header& header, const Rect& mcus, int y);
 
   TableCache<DcTable> dc_tables_;
@@ -36,7 +45,7 @@ class Decoder {
   Buffer coefficient_memory_, pixel_memory_, chroma_memory_;
   Coefficients coefficients_;
   Planes pixels_;  // luma, then RGB, over whole MCUs
-  Planes chroma_;  // subsampled Cb and Cr
+  Planes chroma_;  // subsampled Cb and Cr; or a row of blocks on its way to being reduced
 };
 
 }  // namespace stoker::jpeg

@@ -35,10 +35,13 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kNeonKernels;
 
 inline const Kernels& kernels() {
 #ifdef STOKER_X86
   if (active_isa() == Isa::avx2) return kAvx2Kernels;
+#elif defined(STOKER_ARM)
+  if (active_isa() == Isa::neon) return kNeonKernels;
 #endif
   return kPortableKernels;
 }
@@ -53,5 +56,8 @@ constexpr int16_t kOddFactors[4][4] = {{11363, 9633, 6437, 2260},        // inpu
 constexpr int kFirstShift = 11, kSecondShift = 18;
 
 void unstuff_portable(const uint8_t*& in, const uint8_t* end, uint8_t*& out);
+bool skip_mcus_portable(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes);
+bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coefficients& out,
+                          Checkpoint* notes);
 
 }  // namespace stoker::jpeg

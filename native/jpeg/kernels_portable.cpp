@@ -3,14 +3,6 @@
 namespace stoker::jpeg {
 namespace {
 
-bool skip_mcus(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes) {
-  return entropy::decode_mcus<false>(scan, cursor, end, nullptr, notes);
-}
-
-bool decode_mcus(const Scan& scan, Cursor& cursor, int end, const Coefficients& out, Checkpoint* notes) {
-  return entropy::decode_mcus<true>(scan, cursor, end, &out, notes);
-}
-
 // Transforms the columns of `in` into the rows of `out`, and returns the largest magnitude.
 STOKER_INLINE int transform(const int (&in)[8][8], int shift, int (&out)[8][8]) {
   int result[8][8], largest = 0;
@@ -98,6 +90,16 @@ void unstuff_portable(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
   }
 }
 
-const Kernels kPortableKernels{unstuff_portable, skip_mcus, decode_mcus, inverse_dct, upsample, ycc_to_rgb};
+bool skip_mcus_portable(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes) {
+  return entropy::decode_mcus<false>(scan, cursor, end, nullptr, notes);
+}
+
+bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coefficients& out,
+                          Checkpoint* notes) {
+  return entropy::decode_mcus<true>(scan, cursor, end, &out, notes);
+}
+
+const Kernels kPortableKernels{unstuff_portable, skip_mcus_portable, decode_mcus_portable,
+                               inverse_dct,      upsample,           ycc_to_rgb};
 
 }  // namespace stoker::jpeg

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "core/file.h"
+#include "render/draft.h"
 
 namespace stoker::render {
 namespace {
@@ -60,7 +61,7 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   int channels = job.array.channels;
   if (job.encoded) {
     const jpeg::Header& header = header_of(*job.encoded);
-    whole = {0, 0, header.width, header.height};
+    whole = jpeg::reduced_image(header, job.reduction);
     channels = header.components;
   } else if (job.frame.width) {
     whole = {0, 0, job.frame.width, job.frame.height};
@@ -72,6 +73,9 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   const bool to_gray = job.gray && channels == 3;
 
   for (const Output& output : job.outputs) check(output, whole.width, whole.height, to_gray ? 1 : channels);
+  if (const int reduction = job.encoded && job.drafts ? reduction_for(job.outputs) : 1; reduction > 1) {
+    return run(reduced(job, reduction, whole.width, whole.height), stopwatch);
+  }
   if (store_straight(job, stopwatch)) return {};
 
   Rect region, wanted;
@@ -143,9 +147,10 @@ std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outco
   outcome.used_entry = jpeg::unpack_entry(entry, header, file.digest, checkpoints_);
 
   const color::Orientation orientation(job.orientation);
-  const Rect stored = orientation.stored(region, header.width, header.height);
+  const Rect whole = jpeg::reduced_image(header, job.reduction);
+  const Rect stored = orientation.stored(region, whole.width, whole.height);
   std::optional<Planes> pixels =
-      decoder_.decode(header, stored, outcome.used_entry ? &checkpoints_ : nullptr);
+      decoder_.decode(header, stored, outcome.used_entry ? &checkpoints_ : nullptr, job.reduction);
   if (!pixels) return {};
   if (!outcome.used_entry && job.wants_entry) {
     outcome.new_entry = jpeg::pack_entry(decoder_.notes(), header, file.digest, budget);

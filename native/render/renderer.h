@@ -62,6 +62,8 @@ struct Job {
   color::Strided array;
   int orientation = 1;  // of `encoded` or `frame`
   bool gray = false;    // turn colour into grey before the steps
+  bool drafts = false;  // `encoded` may be decoded at a reduced scale
+  int reduction = 1;    // it is, and the steps are for that
   EntryPlace entry;
   bool wants_entry = false;
   std::vector<Output> outputs;  // they share one decode; with none, the job only makes an entry

@@ -29,10 +29,13 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kNeonKernels;
 
 inline const Kernels& kernels() {
 #ifdef STOKER_X86
   if (active_isa() == Isa::avx2) return kAvx2Kernels;
+#elif defined(STOKER_ARM)
+  if (active_isa() == Isa::neon) return kNeonKernels;
 #endif
   return kPortableKernels;
 }

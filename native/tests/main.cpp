@@ -35,6 +35,7 @@ struct Program {
   color::DType dtype = color::DType::uint8;
   bool interleaved = true;
   int orientation = 1;
+  bool drafts = false;
 };
 
 // Of every result, so that runs on different CPUs can be compared.
@@ -65,6 +66,7 @@ Result run_once(const render::Encoded& file, const Program& program, const Conte
   render::Job job;
   job.encoded = &file;
   job.orientation = program.orientation;
+  job.drafts = program.drafts;
   job.entry.bytes = {entry.data(), entry.size()};
   job.outputs.push_back({program.steps, &target, 0});
   render::Stopwatch stopwatch;
@@ -191,7 +193,8 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
                   header.height,
                   static_cast<color::DType>(draws.below(4)),
                   draws.below(2) == 0,
-                  between(draws, 1, 8)};
+                  between(draws, 1, 8),
+                  draws.below(2) == 0};
   if (program.orientation >= 5) std::swap(program.width, program.height);
   for (int count = between(draws, 0, 3); count > 0; --count) {
     const auto filter = static_cast<resample::Filter>(draws.below(3));

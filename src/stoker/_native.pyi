@@ -92,7 +92,7 @@ def hash_rows(plane: Any, stride: int, width: int, /) -> int:
     """32 bits, of the first `width` bytes in each `stride`."""
 
 def render(
-    jobs: list[tuple[Any, ...]], wants_entries: bool, /
+    jobs: list[tuple[Any, ...]], wants_entries: bool, drafts: bool, /
 ) -> tuple[list[int], list[tuple[int, bytes]], int, list[float]]:
     """Runs jobs of the form (source, orientation, gray, entry, outputs).
 
@@ -100,6 +100,8 @@ def render(
     entry: None, a seek-cache entry, or the (descriptor, offset, size) at which one may lie.
     outputs: a list of (steps, target, image, centring); `stoker.core.plan` makes the steps.
     centring: None, or (mean, scale, shift) with a float32 CHW mean, for a planar float32 target.
+
+    With `drafts`, a JPEG that is shrunk a lot is decoded at a reduced scale.
 
     Returns the jobs that need Pillow after all, new entries with their keys, the number of entries used, and the
     seconds spent on each account.

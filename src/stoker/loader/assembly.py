@@ -60,7 +60,7 @@ class Assembly:
 
     def fill(self, start: int, stop: int) -> bool:
         """Returns whether it read over a network."""
-        painter, settings = Painter(self._workshop.cache), self._settings
+        painter, settings = self._workshop.painter(), self._settings
         faults: dict[int, SampleError] = {}
         while start < stop:
             end = min(start + self._workshop.executor.rows_at_once, stop)
@@ -94,7 +94,7 @@ class Assembly:
 
     def fails(self, row: Row) -> dict[int, SampleError]:
         """Makes a row into the first slot, and returns its fault if it has one."""
-        return self._make({0: row}, Painter(self._workshop.cache))
+        return self._make({0: row}, self._workshop.painter())
 
     def finish(self) -> Rows | None:
         """None if a bad sample leaves a row empty. `errors` then says why."""

@@ -31,7 +31,8 @@ def main() -> None:
     with contextlib.suppress(EOFError, OSError):
         work = connection.recv_bytes()
         while True:
-            rows, painter = connection.recv(), Painter(cache)
+            rows, drafts = connection.recv()
+            painter = Painter(cache, drafts)
             try:
                 preparer = preparer or _unpack(work)
                 reply = dumps(([_make(preparer, row, painter) for row in rows], painter.tally), "a sample's fields")

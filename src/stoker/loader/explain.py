@@ -42,7 +42,8 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         f"Source: {kind} of {len(source):,} samples",
         f"Order: {describe(schedule.sampler)}{grouping}, seed {schedule.seed}; rank {rank} of {world}; "
         f"batches of {schedule.batch_size}; {steps}",
-        "Decode: only the region that the first ops need, for baseline JPEG; other files by Pillow",
+        f"Decode: only the region that the first ops need{', at a reduced scale if it is large' * settings.draft}, "
+        "for baseline JPEG; other files by Pillow",
         *(
             ["Clips: one plan for all frames; video files by FFmpeg, from the nearest key frame"]
             if kind == "clips"

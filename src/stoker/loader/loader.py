@@ -62,6 +62,8 @@ class Loader:
         executor: "processes" runs the source and the ops in a process for each thread.
         cluster: The address of a Ray cluster whose nodes make the batches. `threads` is then each worker's, 1 by
             default, and `prefetch` 16.
+        draft: Decode a large JPEG at 1/2, 1/4 or 1/8 of its size where the first resize would shrink it twice as
+            much. The pixels are then near Pillow's, and not equal to them.
         layout: Of images, "NCHW" or "NHWC". Of clips, "NTCHW", "NCTHW", "TNCHW", "NTHWC" or "TNHWC".
         dtype: Of images. By default uint8, or float32 after `Normalize`; also float16 and bfloat16.
         collate: Makes the batch from the list of its samples, which may then differ in size.
@@ -89,6 +91,7 @@ class Loader:
         prefetch: int | None = None,
         executor: str = "threads",
         cluster: str | None = None,
+        draft: bool = False,
         layout: str | None = None,
         dtype: Any = None,
         collate: Callable[[list[Any]], Any] | None = None,
@@ -119,6 +122,7 @@ class Loader:
             device=device,
             fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
             array_device=array_device,
+            draft=bool(draft),
             cluster=None if cluster is None else checked_address(cluster),
         )
         self._settings.check()

@@ -30,7 +30,8 @@ _START = "import sys; sys.path[:] = sys.argv[3:]; from stoker.loader.child impor
 class Processes:
     rows_at_once = ALL_ROWS
 
-    def __init__(self, source: Source, recipe: Recipe) -> None:
+    def __init__(self, source: Source, recipe: Recipe, drafts: bool) -> None:
+        self._drafts = drafts
         self._work = pickle.dumps((dumps(source, "source"), dumps(recipe.ops, "ops")))
         self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
         self._children: set[_Child] = set()
@@ -41,7 +42,7 @@ class Processes:
         try:
             if fresh:
                 child.connection.send_bytes(self._work)
-            child.connection.send(list(rows))
+            child.connection.send((list(rows), self._drafts))
             reply = child.connection.recv_bytes()
         except (EOFError, OSError):
             self._children.discard(child)

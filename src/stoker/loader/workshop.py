@@ -9,6 +9,7 @@ from stoker.core.sample import Source
 from stoker.device.buffers import BufferPool
 from stoker.loader.preparer import Executor, Preparer
 from stoker.loader.processes import Processes
+from stoker.media.painter import Painter
 from stoker.media.seek_cache import SeekCache, seek_cache
 from stoker.media.stack import Form
 from stoker.ops._recipe import Recipe
@@ -33,6 +34,7 @@ class Settings:
     fields: tuple[str, ...] | None
     array_device: Any = None  # where batches go as Arrays
     cluster: str | None = None
+    draft: bool = False
     # On a cluster's worker: whether the consumer will normalise, and whether it will call the user's `collate`.
     defers: bool = False
     collates: bool = False
@@ -82,6 +84,9 @@ class Workshop:
     pool: BufferPool
     row_pool: BufferPool
 
+    def painter(self) -> Painter:
+        return Painter(self.cache, self.settings.draft)
+
 
 def open_workshop(settings: Settings, spares: int, fresh: Callable[[int], Any] | None = None) -> Workshop:
     return Workshop(settings, _executor(settings), seek_cache(), BufferPool(spares, fresh), BufferPool(_SPARE_ROWS))
@@ -90,4 +95,4 @@ def open_workshop(settings: Settings, spares: int, fresh: Callable[[int], Any] |
 def _executor(settings: Settings) -> Executor:
     if settings.executor == "threads":
         return Preparer(settings.source, settings.recipe)
-    return Processes(settings.source, settings.recipe)
+    return Processes(settings.source, settings.recipe, settings.draft)

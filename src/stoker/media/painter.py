@@ -62,8 +62,8 @@ class Tally:
 class Painter:
     """For one thread at a time. A bad image gives a `BadImageError` in its place and does not hold up the rest."""
 
-    def __init__(self, cache: SeekCache | None) -> None:
-        self.cache = cache
+    def __init__(self, cache: SeekCache | None, drafts: bool = False) -> None:
+        self.cache, self._drafts = cache, drafts
         self.tally = Tally()
 
     def open(self, images: Sequence[Stored]) -> list[Canvas | BadImageError]:
@@ -206,7 +206,7 @@ class Painter:
         if not jobs:
             return []
         cache, tally = self.cache, self.tally
-        irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries)
+        irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries, self._drafts)
         if cache:
             cache.add(entries)
         tally.cache_added += len(entries)

@@ -1,5 +1,6 @@
 """From a request to its result: the config, the seed, the run's folder, and then one run, a search or an ensemble."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -88,8 +89,7 @@ class Launch:
                 _say(f"Stopped. To go on, add: --run-dir {folder}")
             return 143 if stop.by_signal else 0
         finally:
-            peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-            _say(f"Peak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MB")
+            _say(f"Peak memory: {_peak_megabytes():.0f} MB")
         return 0
 
     def _alone(self, seed: int, folder: Path, shard: Shard) -> Any:
@@ -166,6 +166,15 @@ def main() -> None:
         sys.exit(Launch(request).carry_out())
     except StokerError as error:
         sys.exit(f"error: {printable(str(error))}")
+
+
+def _peak_megabytes() -> float:
+    """Of this process or its largest child. Linux's `ru_maxrss` starts at that of whatever started us."""
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    own, children = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    with contextlib.suppress(OSError, IndexError):
+        own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return max(own, children) / unit
 
 
 def _say(text: str) -> None:
