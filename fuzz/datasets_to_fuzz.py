@@ -37,7 +37,9 @@ def read_all(path, recipe=(), **options):
     if getattr(source, "_holds_videos", False):
         source = stoker.Clips(source, 1)
     if len(source):
-        with stoker.Loader(source, recipe, batch_size=4, threads=0, on_error="mask", max_errors=4, collate=list) as data:
+        with stoker.Loader(
+            source, recipe, batch_size=4, threads=0, on_error="mask", max_errors=4, collate=list
+        ) as data:
             data.peek(), data.state_dict()
 
 
@@ -151,7 +153,9 @@ def prototxt(folder):
     containers.write_lmdb(folder / "db", PAIRS)
     os.chdir(folder)
     layer = 'layer { name: "d" type: "Data" top: "data" top: "label" include { phase: TRAIN } # why\n'
-    layer += 'data_param { source: "db" backend: LMDB batch_size: 2 } transform_param { crop_size: 2 mean_value: [1] } }'
+    layer += (
+        'data_param { source: "db" backend: LMDB batch_size: 2 } transform_param { crop_size: 2 mean_value: [1] } }'
+    )
     [file] = written(folder, {"net.prototxt": layer})
     return [file], lambda: caffe.Net(str(file), caffe.TRAIN)
 
@@ -192,5 +196,19 @@ def seek_files(folder):
 
 TARGETS = {
     function.__name__: function
-    for function in (leveldb, recordio, idx, lists, lmdb_file, tar, coco, voc, yolo, splits, prototxt, config, seek_files)
+    for function in (
+        leveldb,
+        recordio,
+        idx,
+        lists,
+        lmdb_file,
+        tar,
+        coco,
+        voc,
+        yolo,
+        splits,
+        prototxt,
+        config,
+        seek_files,
+    )
 }

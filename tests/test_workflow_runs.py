@@ -269,3 +269,46 @@ def test_the_graph_shows_names_as_text(photos):
         walk("--dry-run", "exec", "--workflow-graph", file, workflow="names.py")
     assert name in "".join(ElementTree.parse("g.svg").getroot().itertext())
     assert (Image.open("g.png").format, "Python, not fused" in Path("g.dot").read_text()) == ("PNG", True)
+
+
+FORGETFUL = """
+import os, random, stoker
+from dataclasses import dataclass
+from typing import Annotated
+from stoker.workflow import Range, Workflow
+
+AT_IMPORT = random.random()
+
+@dataclass(frozen=True)
+class Net:
+    width: int = 1
+
+class Forgetful(Workflow):
+    @dataclass
+    class Config:
+        rate: Annotated[float, Range(0, 1)] | None = None
+        net: Net | None = Net()
+
+    def run(self):
+        assert not os.environ.get("BROKEN")
+        for _ in stoker.Loader([{"label": 0}] * 3):
+            self.snapshot(force=True)
+        return {"fitness": self.config.rate, "drawn": AT_IMPORT, "width": self.config.net.width}
+"""
+
+
+def test_draws_at_import_are_seeded_and_a_forgotten_loader_is_named():
+    Path("w.py").write_text(FORGETFUL)
+    output = walk("net.width=3", "--run-dir", "a", workflow="w.py")
+    assert output.count("A loader in use is not kept") == 1
+    walk("net.width=3", "--run-dir", "b", "-r", re.search(r"The seed is (\d+)", output)[1], workflow="w.py")
+    assert result("a") == result("b")
+    assert result("a")["width"] == 3
+    assert "not kept" not in walk("--snapshot-every", 0)
+
+
+def test_a_search_in_which_all_failed_is_tried_again():
+    Path("w.py").write_text(FORGETFUL)
+    assert "All 2 trials failed" in walk("--optimize", "2:1", workflow="w.py", status=1, BROKEN="1")
+    assert "has fitness" in walk("--optimize", "2:1", workflow="w.py")
+    assert "No trial was run" in walk("--optimize", "2:1", workflow="w.py")

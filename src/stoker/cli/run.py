@@ -123,7 +123,7 @@ def run(
     )
     launch = Launch(request)
     if dump_config:
-        print(_config.as_yaml(launch.values), end="")
+        print(_config.as_yaml(launch.values, unicode=(sys.stdout.encoding or "").lower() == "utf-8"), end="")
     elif background and not dry_run:
         pid, log = launch.in_background()
         print(printable(f"Process {pid} is running. Its log is {log.absolute()}"))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import pickle
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -13,13 +13,15 @@ from stoker.core.errors import BadImageError, ConfigError, SampleError, StokerEr
 
 _DEEPEST = 30
 
+Namer = Callable[[Any], Any]  # gives a name for what is only to be referred to, and else None
+
 
 def dumps(value: Any, name: str) -> bytes:
     """Lambdas and classes of the main script go too. `name` stands for the value in an error."""
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
-        path, part = _culprit(value, name)
+        path, part = _culprit(value, name, lambda _: None)
         raise ConfigError(
             printable(
                 f"{path}, of type {type(part).__name__}, cannot be pickled for another process ({error}). Create it "
@@ -44,22 +46,27 @@ def portable_fault(error: SampleError) -> SampleError:
     return sample_error(error.index, error.path, error.op, portable(error.cause))
 
 
-def find_unpicklable(value: Any, name: str) -> tuple[str, Any, Exception] | None:
+def pickler_to(file: Any, namer: Namer) -> Any:
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        persistent_id = staticmethod(namer)
+
+    return Pickler(file, protocol=5)
+
+
+def find_unpicklable(value: Any, name: str, namer: Namer) -> tuple[str, Any, Exception] | None:
     """The path to the part that cannot be pickled, that part, and the reason."""
     try:
-        cloudpickle.dump(value, _Nowhere())
+        pickler_to(_Nowhere(), namer).dump(value)
     except Exception as error:
-        return *_culprit(value, name), error
+        return *_culprit(value, name, namer), error
     return None
 
 
-def _culprit(value: Any, path: str) -> tuple[str, Any]:
+def _culprit(value: Any, path: str, namer: Namer) -> tuple[str, Any]:
     """Goes down into whichever part fails, for as long as one does."""
     above = [value]
     while len(above) < _DEEPEST:
-        failing = (
-            (step, part) for step, part in _parts(value) if not any(part is a for a in above) and _fails(part, above)
-        )
+        failing = ((step, part) for step, part in _parts(value) if _fails(part, above, namer))
         if (found := next(failing, None)) is None:
             break
         path, value = path + found[0], found[1]
@@ -87,15 +94,10 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             yield ".__class__", type(value)
 
 
-def _fails(part: Any, above: list[Any]) -> bool:
+def _fails(part: Any, above: list[Any], namer: Namer) -> bool:
     """References back to what holds the part are passed over, or they would make every part look guilty."""
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: Any) -> str | None:
-            return "above" if any(value is holder for holder in above) else None
-
     try:
-        Pickler(_Nowhere()).dump(part)
+        pickler_to(_Nowhere(), lambda value: "above" if any(value is a for a in above) else namer(value)).dump(part)
     except Exception:
         return True
     return False

@@ -67,7 +67,12 @@ class Array:
     def mem(self, values: Any) -> None:
         if self._state != _WRITE:
             raise StokerError("The Array is not mapped for writing. Call map_write() or map_invalidate() first.")
-        self._set(host_copy(values))
+        new = host_copy(values)
+        if self.device and self.size and new.dtype != self.dtype:  # a kernel would misread another type
+            if not np.can_cast(new.dtype, self.dtype, "same_kind"):
+                raise StokerError(f"The Array holds {self.dtype} on its device, and cannot take {new.dtype}.")
+            new = new.astype(self.dtype)
+        self._set(new)
 
     @property
     def devmem(self) -> Any:

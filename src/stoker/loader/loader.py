@@ -4,7 +4,7 @@ import dataclasses
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ from stoker.core.survey import fingerprint_of, has_lanes, holds_videos, ordered_
 from stoker.device.backends import NumPy, find_device, is_opencl
 from stoker.device.cuda import checked_device
 from stoker.device.handoff import OUTPUTS, framework
-from stoker.loader import state
+from stoker.loader import state, zipped
 from stoker.loader.engine import Engine, Function
 from stoker.loader.explain import explain
 from stoker.loader.faults import Faults
@@ -32,7 +32,7 @@ from stoker.loader.workshop import Settings
 from stoker.media.stack import LAYOUTS, STORAGE
 from stoker.ops._recipe import Recipe
 from stoker.order.groups import wide_images
-from stoker.order.samplers import Sampler, identify, sampler_for
+from stoker.order.samplers import InOrder, Sampler, identify, sampler_for
 from stoker.order.schedule import LAST_BATCH, Cursor, Schedule, Step
 from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_size
 from stoker.sources.annotated.dicts import are_dicts, open_dicts
@@ -155,12 +155,15 @@ class Loader:
         self._loop_epoch: int | None = None
         self._faults, self._record = Faults(on_error, max_errors), Record()
         self._running: Engine | None = None
-        self._closed = False
+        self._closed = self._is_saved = self._is_steered = False
         if ambient.on_new_loader:
             ambient.on_new_loader(self)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._epoch(None)
+        loop = self._epoch(None)
+        if self._next.position and not self._last_schedule.endless:
+            zipped.resumes(loop, partial(self._leave, self._next))
+        return loop
 
     def map(self, fn: Callable[[Any], Any]) -> Iterator[Any]:
         """An epoch of `fn(batch)`, in order. On a cluster `fn` runs where the batch was made, perhaps twice."""
@@ -170,13 +173,15 @@ class Loader:
             return (fn(batch) for batch in self)
         return self._epoch(partial(fn))  # a new object, since what `fn` refers to may have changed since the last loop
 
-    def _epoch(self, function: Function) -> Iterator[Any]:
+    def _epoch(self, function: Function) -> Generator[Any, None, None]:
         # Nothing happens until the first batch is asked for, since frameworks make iterators that they never use.
         schedule, cursor, engine = self._schedule, self._next, self._engine
         self._loop = loop = object()
         self._reached, self._next, self._loop_epoch = cursor, Cursor(cursor.epoch + 1), cursor.epoch
         if cursor.position == 0 and schedule.ends_at(cursor):
             warn(f"Epoch {cursor.epoch} has no batch: it is shorter than one batch for all ranks together.")
+        elif schedule.ends_at(cursor):
+            zipped.ended_empty()
         try:
             while not schedule.ends_at(cursor):
                 step, held = self._take(schedule, cursor, function)
@@ -214,10 +219,11 @@ class Loader:
         """Chooses the next loop's epoch. A restored position in that epoch is kept."""
         if integer("epoch", epoch, 0) != self._next.epoch:
             self._next = Cursor(int(epoch))
-        self._reached, self._loop_epoch = self._next, None
+        self._reached, self._loop_epoch, self._is_steered = self._next, None, True
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON data that counts the batches delivered. It is the same on every rank."""
+        self._is_saved = True
         return state.dump(self._reached, self._last_schedule.seed, self._identity, self._group_size)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -286,6 +292,7 @@ class Loader:
         return self._last_schedule.batch_size
 
     def __getstate__(self) -> dict[str, Any]:
+        self._is_saved = True
         return {
             **vars(self),
             "_running": None,
@@ -299,6 +306,15 @@ class Loader:
         """After a `break` it has the next epoch, with which this loader itself would go on."""
         cursor = self._next if self._loop is None else self._reached
         return self.state_dict() | {"epoch": cursor.epoch, "position": cursor.position}
+
+    def _would_lose_its_place(self) -> bool:
+        """Whether it has a place that matters, and no state has been taken since `_is_saved` was cleared."""
+        has_moved = self.epoch > 0 and not (self._is_steered or isinstance(self._last_schedule.sampler, InOrder))
+        return not self._is_saved and (self._loop is not None or has_moved)
+
+    def _leave(self, cursor: Cursor) -> None:
+        if self._next is cursor:
+            self._reached = self._next = Cursor(cursor.epoch + 1)
 
     def _take(self, schedule: Schedule, cursor: Cursor, function: Function) -> tuple[Step, list[Any]]:
         if self._repeated is not None:

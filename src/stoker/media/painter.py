@@ -206,7 +206,9 @@ class Painter:
         if not jobs:
             return []
         cache, tally = self.cache, self.tally
-        irregular, entries, hits, seconds = _native.render(jobs, cache is not None and cache.wants_entries, self._drafts)
+        irregular, entries, hits, seconds = _native.render(
+            jobs, cache is not None and cache.wants_entries, self._drafts
+        )
         if cache:
             cache.add(entries)
         tally.cache_added += len(entries)

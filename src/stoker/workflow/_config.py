@@ -63,7 +63,7 @@ def plain(value: Any) -> Any:
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
-def as_yaml(values: Mapping[str, Any]) -> str:
+def as_yaml(values: Mapping[str, Any], unicode: bool = True) -> str:
     """A config file that gives these values."""
     tree: dict[str, Any] = {}
     for key, value in values.items():
@@ -79,7 +79,7 @@ def as_yaml(values: Mapping[str, Any]) -> str:
 
     dumper: Any = type("Dumper", (yaml.SafeDumper,), {})
     dumper.add_representer(str, text)
-    return str(yaml.dump(tree, Dumper=dumper, sort_keys=False, allow_unicode=True))
+    return str(yaml.dump(tree, Dumper=dumper, sort_keys=False, allow_unicode=unicode))
 
 
 def _leaves(schema: Schema, tree: Mapping[str, Any], prefix: str, file: str) -> Iterator[tuple[str, Any, str]]:
@@ -153,7 +153,8 @@ def _typed(option: Option, value: Any, place: str) -> Any:
         return adapter.validate_json(json.dumps(_mapped(value, Bare.guess), default=str), strict=True)
     except pydantic.ValidationError as error:
         [problem, *_], words = error.errors(), list(map(str, map(plain, option.values)))
-    near = difflib.get_close_matches(value[:200], words, 1) if isinstance(value, str) else []
+    near = [word for word in words if isinstance(value, str) and _likeness(value[:200].lower(), word.lower()) >= 0.6]
+    near.sort(key=lambda word: -_likeness(value[:200].lower(), word.lower()))
     detail = f" Did you mean {near[0]}?" if near else ""
     if isinstance(value, list | dict) and problem["loc"]:
         detail = f" At {'.'.join(map(str, problem['loc']))}: {problem['msg']}."

@@ -18,7 +18,7 @@ from stoker.core.errors import ConfigError, StokerError, printable
 from stoker.core.lifeline import end_with
 from stoker.core.survey import digest
 from stoker.order.shard import Shard, find_shard
-from stoker.workflow import _config, _ensemble, _parts, _ranks, _search, _snapshot_file
+from stoker.workflow import _config, _ensemble, _generators, _parts, _ranks, _search, _snapshot_file
 from stoker.workflow._graph import check_graph_file
 from stoker.workflow._launcher import Launcher
 from stoker.workflow._request import Request, load_workflow
@@ -47,6 +47,9 @@ class Launch:
         self._stored = _snapshot_file.read_header(stored) if stored else {}
         if request.snapshot and request.seed not in (None, self._stored["seed"]):
             raise ConfigError(printable(f"{stored} has the seed {self._stored['seed']}. Leave out -r."))
+        self._drawn = secrets.randbits(31)
+        seed = self._stored["seed"] if request.snapshot else request.seed
+        _generators.seed_all(self._drawn if seed is None else seed)  # for what the file draws as it is imported
         self._request, self._kind = request, load_workflow(request.workflow)
         self._schema = Schema(self._kind.Config)
         base = {**self._stored.get("config", {}), **request.values}
@@ -75,6 +78,8 @@ class Launch:
             raise ConfigError(
                 "A search or an ensemble starts its own processes. Run it once, with --jobs or --cluster."
             )
+        if has_parts and request.graph:
+            raise ConfigError("--workflow-graph draws one run. Give it without a search or an ensemble.")
         seed, folder = self._seed_and_folder(shard)
         rank = f", on rank {shard.rank} of {shard.world}" if shard.world > 1 else ""
         _say(f"The seed is {seed}{rank}." + ("" if request.dry_run else f" The run's folder is {folder}"))
@@ -126,7 +131,7 @@ class Launch:
             _log.info("Going on with what %s holds", folder)
         elif not (request.snapshot or request.dry_run or shard.rank) and _snapshot_file.numbered(folder / "snapshots"):
             raise ConfigError(printable(f"{folder} has snapshots. Add --snapshot {folder}, or give a new --run-dir."))
-        drawn = secrets.randbits(31) if seed is None else seed
+        drawn = self._drawn if seed is None else seed
         if shard.world > 1 and (seed is None or (not request.run_dir and _ranks.has_store())):
             drawn, name = _ranks.from_rank_zero([drawn, str(folder)], shard, request.run_dir or runs)
             folder = Path(name)
@@ -141,6 +146,7 @@ class Launch:
         return {"config": self._plain, "ratio": request.ensemble_train[1]} if request.ensemble_train else {}
 
     def _prepare(self, seed: int, folder: Path) -> None:
+        (folder / _parts.RESULT).unlink(missing_ok=True)
         write_text(folder / "config.yaml", _config.as_yaml(self.values))
         if plan := self._plan():
             write_json(folder / _PLAN, {"version": 1, "seed": seed, **plan})

@@ -90,7 +90,9 @@ def _shown(value: Any) -> str:
 
 
 def _about(option: Option) -> str:
-    return f"{option.help} {f'Searched {option.search}.' if option.search else ''}".strip()
+    if not option.search:
+        return option.help
+    return f"{option.help.rstrip('.')}. Searched {option.search}.".removeprefix(". ")
 
 
 def _table(heading: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -7,6 +7,7 @@ import pdb
 import signal
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,13 +41,14 @@ class Run:
         self._request, self._launcher, self._header = request, launcher, header
         self._metrics: Metrics | None = None
         self._early: list[dict[str, Any]] = []  # logged before a snapshot's metrics are back
-        self._loaders: list[Any] = []
+        self._loaders: list[Any] = []  # for the graph
+        self._watched: weakref.WeakSet[Any] = weakref.WeakSet()  # the loaders that no warning has named yet
         self._written: list[int] = []  # the snapshots that this run, and those that it goes on from, may remove
         self._running = self._signalled = False
 
     def carry_out(self, kind: type[Workflow], config: Any) -> Any:
         request, launcher = self._request, self._launcher
-        ambient.seed, ambient.on_new_loader = launcher.seed, self._loaders.append if request.graph else None
+        ambient.seed, ambient.on_new_loader = launcher.seed, self._watch
         _generators.seed_all(launcher.seed)
         workflow = self._workflow = kind.__new__(kind)
         workflow.config, workflow.launcher, workflow._services = config, launcher, self
@@ -105,23 +107,34 @@ class Run:
         return path
 
     def _write(self, path: Path) -> None:
-        content = {
-            "kept": self._workflow._kept.capture(),
+        for loader in self._watched:
+            loader._is_saved = False
+        content, links = self._workflow._kept.capture()
+        content |= {
             "generators": _generators.capture(),
             "metrics": self._metrics.history() if self._metrics else b"",
         }
         try:
-            _snapshot_file.write(path, self._header | {"written": self._written}, content)
+            _snapshot_file.write(path, self._header | {"written": self._written}, content, links)
         except OSError as error:
             raise StokerError(printable(f"{path} cannot be written: {error.strerror}.")) from error
         except Exception:
             self._check_pickling()
             raise
+        for loader in [loader for loader in self._watched if path.name != FINAL and loader._would_lose_its_place()]:
+            self._watched.remove(loader)
+            warn("A loader in use is not kept, so a resumed run would start it afresh. Add keep(loader=...).")
+
+    def _watch(self, loader: Any) -> None:
+        self._watched.add(loader)
+        if self._request.graph:
+            self._loaders.append(loader)
 
     def _check_pickling(self) -> None:
-        for name, saved in self._workflow._kept.capture().items():
+        content, links = self._workflow._kept.capture()
+        for name, saved in content["kept"].items():
             root = f"{name}.state_dict()" if saved[0] == "state" else name
-            if found := find_unpicklable(readable(saved), root):
+            if found := find_unpicklable(readable(saved), root, links.name):
                 path, value, cause = found
                 problem = printable(f"{path}, of type {type(value).__name__}, cannot be saved in a snapshot: {cause}.")
                 if self._request.debug_pickle and sys.stdin.isatty():
@@ -140,9 +153,10 @@ class Run:
             _snapshot_file.read_header(path := _snapshot_file.of_rank(path, launcher.rank))
         if folder and path.parent.resolve() == (folder / "snapshots").resolve():
             self._written = header["written"]
-        saved: dict[str, Any] = _snapshot_file.read_content(path)
+        links = self._workflow._kept.links()
+        saved: dict[str, Any] = _snapshot_file.read_content(path, links)
         try:
-            self._workflow._kept.restore(saved["kept"])
+            self._workflow._kept.restore(saved, links)
         except ConfigError as error:
             raise ConfigError(f"{printable(str(path))}: {error}") from error
         _log.info("Restored %s", path)

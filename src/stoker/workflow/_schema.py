@@ -8,6 +8,7 @@ import inspect
 import itertools
 import re
 import textwrap
+import types
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, dataclass
@@ -66,6 +67,10 @@ class Option:
         return self.hint.__name__ if isinstance(self.hint, type) else re.sub(r"\b\w+\.", "", str(self.hint))
 
     @property
+    def searched_type(self) -> Any:
+        return _without_none(self.hint)
+
+    @property
     def values(self) -> tuple[Any, ...]:
         """All that it can be, if those are few."""
         if isinstance(self.hint, enum.EnumMeta):
@@ -109,10 +114,12 @@ class Schema:
             raise ConfigError(f"A type in {kind.__qualname__} cannot be found: {error}.") from None
         remarks = _remarks(kind)
         for field in (field for field in dataclasses.fields(kind) if field.init):
-            hint, *extras = typing.get_args(h) if typing.get_origin(h := hints[field.name]) is Annotated else [h]
+            hint, extras = _unwrapped(hints[field.name])
             default = field.default if field.default_factory is MISSING else field.default_factory()
             default = default if instance is MISSING else getattr(instance, field.name)
-            if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            if _is_group(inner := _without_none(hint)) and isinstance(default, inner):
+                hint = inner
+            if _is_group(hint):
                 given = type(default) if isinstance(default, hint) else hint
                 yield from self._walk(
                     given, f"{prefix}{field.name}.", default if isinstance(default, hint) else MISSING
@@ -121,6 +128,23 @@ class Schema:
             texts = [*(extra for extra in extras if isinstance(extra, str)), field.metadata.get("help")]
             search = next((extra for extra in extras if isinstance(extra, Range)), None)
             yield Option(prefix + field.name, hint, default, texts[0] or remarks.get(field.name, ""), search)
+
+
+def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
+    """The type, and what `Annotated` adds to it, also inside `... | None`."""
+    if typing.get_origin(inner := _without_none(hint)) is not Annotated:
+        return hint, []
+    bare, *extras = typing.get_args(inner)
+    return bare if inner is hint else bare | None, extras
+
+
+def _without_none(hint: Any) -> Any:
+    others = [part for part in typing.get_args(hint) if part is not type(None)]
+    return others[0] if typing.get_origin(hint) in (typing.Union, types.UnionType) and len(others) == 1 else hint
+
+
+def _is_group(hint: Any) -> bool:
+    return isinstance(hint, type) and dataclasses.is_dataclass(hint)
 
 
 def _names_around(kind: type) -> dict[str, Any]:

@@ -30,6 +30,11 @@ def search(request: Request, schema: Schema, values: dict[str, Any], seed: int, 
     study = _study(optuna, size, len(space), seed)
     study.enqueue_trial(_as_given(options, space, values))
     records: list[dict[str, Any]] = []
+    earlier = list(folder.glob("trials/*/trial.json"))
+    if all(json.loads(file.read_text()).get("failure") for file in earlier):  # the cause may have been mended since
+        for file in earlier:
+            file.unlink()
+    tried = 0
     for generation in range(generations):
         asked = [study.ask(space) for _ in range(size)]
         files = [folder / f"trials/{generation * size + place:04}/trial.json" for place in range(size)]
@@ -38,6 +43,7 @@ def search(request: Request, schema: Schema, values: dict[str, Any], seed: int, 
             for file, trial in zip(files, asked, strict=True)
         ]
         waiting = [place for place, record in enumerate(known) if "result" not in record]
+        tried += len(waiting)
         for place in waiting:
             drawn = known[place]["drawn"]
             known[place]["values"] = {
@@ -61,6 +67,8 @@ def search(request: Request, schema: Schema, values: dict[str, Any], seed: int, 
             _log.info("After generation %d of %d the best fitness is %s", generation + 1, generations, _fitness(best))
     if best["failure"]:
         raise StokerError(f"All {len(records)} trials failed. The first: {best['failure']}")
+    if not tried:
+        _log.warning("No trial was run, since %s holds them all. For a new search, give a new --run-dir.", folder)
     _log.info("The best trial has %s; its config is %s", best["values"], folder / "best.yaml")
     return best["result"]
 
@@ -72,7 +80,9 @@ def searched(schema: Schema) -> list[Option]:
             "--optimize needs a field with a Range, such as lr: Annotated[float, Range(1e-4, 1, log=True)]."
         )
     for option in options:
-        if not _choices(option) and (option.hint not in (int, float) or (option.search and option.search.low is None)):
+        if not _choices(option) and (
+            option.searched_type not in (int, float) or (option.search and option.search.low is None)
+        ):
             raise ConfigError(f"The Range of {option.key} needs choices, or two ends and the type int or float.")
     return options
 
@@ -86,7 +96,7 @@ def _distribution(optuna: Any, option: Option) -> Any:
     span: Any = option.search
     if choices := _choices(option):
         return optuna.distributions.CategoricalDistribution(range(len(choices)))
-    if option.hint is int:
+    if option.searched_type is int:
         return optuna.distributions.IntDistribution(
             math.ceil(span.low), math.floor(span.high), span.log, int(span.step or 1)
         )

@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import cloudpickle
-
 from stoker.core.errors import FormatError, printable
+from stoker.core.pickling import pickler_to
 from stoker.sources.formats import naming_faults
+from stoker.workflow._links import Links
 
 VERSION = 1
 SUFFIX = ".snapshot"
@@ -20,7 +20,7 @@ _FIRST_LINE = b"stoker snapshot %d\n"
 _DIGEST_SIZE, _LONGEST_HEADER = 32, 64 << 20
 
 
-def write(path: Path, header: dict[str, Any], content: Any) -> None:
+def write(path: Path, header: dict[str, Any], content: Any, links: Links) -> None:
     """The file appears whole or not at all, also if the power fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
@@ -28,7 +28,7 @@ def write(path: Path, header: dict[str, Any], content: Any) -> None:
         with open(draft, "wb") as file:
             sealed = _Sealing(file)
             sealed.write(_FIRST_LINE % VERSION + json.dumps(header).encode() + b"\n")
-            cloudpickle.dump(content, sealed, protocol=5)
+            pickler_to(sealed, links.name).dump(content)
             file.write(sealed.hash.digest())
             file.flush()
             os.fsync(file.fileno())
@@ -66,11 +66,15 @@ def read_header(path: Path) -> dict[str, Any]:
     return dict(json.loads(header))
 
 
-def read_content(path: Path) -> Any:
+def read_content(path: Path, links: Links) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: bytes) -> Any:
+            return links.find(name)
+
     with naming_faults(path), open(path, "rb") as file:
         file.readline(), file.readline()
         try:
-            return pickle.load(file)
+            return Unpickler(file).load()
         except Exception as error:
             raise FormatError(printable(f"{path} cannot be unpickled here: {error!r}")) from error
 
