@@ -3,10 +3,12 @@
 Each function does its imports, and returns what `harness.measure` takes. All give float32 NCHW batches, antialiased.
 """
 
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
-from harness import BATCH, MEAN, SIDE, STD, jpegs_in, measure
+from harness import BATCH, MEAN, SIDE, STD, measure
 
 SHIFT, SPREAD = 255 * np.float32(MEAN), 255 * np.float32(STD)
 
@@ -21,7 +23,8 @@ def with_stoker(workload, files, threads):
 
     def build():
         source = stoker.open(files[0].parent)
-        loader = stoker.Loader(source, recipe, batch_size=BATCH, shuffle=workload != "eval", threads=threads)
+        options = {"shuffle": workload != "eval", "threads": threads, "draft": workload == "draft"}
+        loader = stoker.Loader(source, recipe, batch_size=BATCH, **options)
         return lambda: (batch["image"] for batch in loader)
 
     return build
@@ -92,7 +95,9 @@ def with_torch(workload, files, threads, tuned=True):
     steps = [api.Resize(256), api.CenterCrop(SIDE)] if workload == "eval" else crop
     recipe = api.Compose(steps if tuned else [*steps, api.ToTensor(), api.Normalize(MEAN, STD, inplace=True)])
     if tuned:
-        from torchcodec.decoders import decode_jpeg
+        from torchcodec.decoders import decode_jpeg, decode_png
+
+        decode = decode_png if files[0].suffix == ".png" else decode_jpeg
 
     class Pictures:
         def __len__(self):
@@ -100,7 +105,12 @@ def with_torch(workload, files, threads, tuned=True):
 
         def __getitem__(self, index):
             path = str(files[index])
-            return recipe(decode_jpeg(path, mode="RGB") if tuned else Image.open(path).convert("RGB"))
+            if tuned:
+                return recipe(decode(path, mode="RGB"))
+            image = Image.open(path)
+            if workload == "draft":  # the smallest crop still has twice the pixels of the result, each way
+                image.draft("RGB", (7 * SIDE, 5 * SIDE))
+            return recipe(image.convert("RGB"))
 
     def build():
         options = {"shuffle": workload != "eval", "num_workers": threads, "persistent_workers": True}
@@ -122,4 +132,6 @@ LOADERS = {
 
 if __name__ == "__main__":
     name, workload, folder, threads = sys.argv[1:]
-    measure(LOADERS[name](workload, jpegs_in(folder), int(threads)), epochs=20 if workload == "tiny" else 2)
+    build = LOADERS[name](workload, sorted(Path(folder).iterdir()), int(threads))
+    cold = [folder, os.environ["STOKER_CACHE"]] * (workload == "cold")
+    measure(build, epochs={"tiny": 20, "cold": 1}.get(workload, 2), cold=cold)

@@ -20,10 +20,11 @@ BATCH, SIDE = 64, 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def measure(build, epochs=2):
+def measure(build, epochs=2, cold=()):
     """Prints the figures of a loader as JSON. `build()` returns a function that iterates over one epoch's batches.
 
-    CPU time and memory are those of the whole process tree. Imports are done before the clock starts.
+    CPU time and memory are those of the whole process tree. Imports are done before the clock starts. With `cold`, a
+    list of folders, their files leave the page cache and a new loader is timed, so that it has read nothing ahead.
     """
     start, spent = time.perf_counter(), cpu_seconds()
     epoch, count, first_batch = build(), 0, None
@@ -32,7 +33,11 @@ def measure(build, epochs=2):
         count += len(images)
     first_epoch = (cpu_seconds() - spent) / count
 
+    if cold:
+        time.sleep(1)
+        forget(cold)
     start, spent = time.perf_counter(), cpu_seconds()
+    epoch, _earlier = (build(), epoch) if cold else (epoch, None)
     count = sum(len(images) for _ in range(epochs) for images in epoch())
     figures = {
         "images_per_s": count / (time.perf_counter() - start),
@@ -42,6 +47,13 @@ def measure(build, epochs=2):
         "peak_mb": sum(map(peak_megabytes, _tree())),
     }
     print(json.dumps(figures), flush=True)
+
+
+def forget(folders):
+    os.sync()
+    for path in (path for folder in folders for path in Path(folder).rglob("*") if path.is_file()):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def interleave(commands, rounds):
@@ -78,13 +90,13 @@ def jpegs_in(folder):
     return files or sys.exit(f"{folder} holds no JPEG files.")
 
 
-def write_distinct(contents, folder, count):
+def write_distinct(contents, folder, count, suffix="jpg"):
     """Writes `count` JPEGs. Where the contents run out they repeat, each with a comment that makes it a new file."""
     folder.mkdir(parents=True)
     for i in range(count):
         content = contents[i % len(contents)]
-        comment = b"\xff\xfe\x00\x0a%08d" % i if i >= len(contents) else b""
-        (folder / f"{i:06}.jpg").write_bytes(content[:2] + comment + content[2:])
+        comment = b"\xff\xfe\x00\x0a%08d" % i if i >= len(contents) and suffix == "jpg" else b""
+        (folder / f"{i:06}.{suffix}").write_bytes(content[:2] + comment + content[2:])
     return folder
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pictures import encode, jpeg, picture, pillows
+from pictures import encode, jpeg, picture, pillows, through
 from PIL import Image, ImageOps
 
 import stoker
+from stoker import ops
 from stoker.media import pillow
 
 
@@ -211,3 +212,30 @@ def test_what_is_no_image_is_named_with_its_cause(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(stoker.SampleError, match=f"/{name}: .*{cause}"):
             stoker.decode(tmp_path / name)
+
+
+@pytest.mark.parametrize("sampling", [0, 1, 2, "grey"])
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+def test_drafts_are_near_pillows_pixels_and_the_same_with_any_cache(sampling, orientation, kernels, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image = picture(1003, 781, noise=6)
+    options = {"exif": exif, "quality": 92} | ({} if sampling == "grey" else {"subsampling": sampling})
+    content = encode(image.convert("L") if sampling == "grey" else image, **options)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
+    (tmp_path / "a.jpg").write_bytes(content)
+    left, top = ((size - 403) // 2 for size in upright.size)
+    for side in (24, 48, 100):  # at 1/8, 1/4 and 1/2
+        recipe = [ops.CenterCrop(403), ops.Resize(side)]
+        loader = stoker.Loader(stoker.open(tmp_path, orient=True), recipe, layout="NHWC", draft=True, threads=0)
+        first, again = (next(iter(loader))["image"][0] for _ in range(2))
+        exact = np.asarray(upright.crop((left, top, left + 403, top + 403)).resize((side, side), Image.BILINEAR))
+        assert np.array_equal(first, again)
+        assert 0 < np.abs(first - exact.astype(float)).mean() < 1.5
+
+
+def test_a_draft_is_exact_where_little_is_shrunk_and_no_kinder_to_bad_files():
+    content = jpeg(400, 300)
+    assert np.array_equal(through(content, [ops.Resize(76)], draft=True), through(content, [ops.Resize(76)]))
+    with pytest.raises(stoker.SampleError, match="truncated"):
+        through(content[:-2000], [ops.Resize(8)], draft=True)

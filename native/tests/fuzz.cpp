@@ -1,6 +1,7 @@
-// libFuzzer's entry, for JPEG files or, with FUZZ_ENTRIES, for seek-cache entries. `make fuzz` runs it.
+// libFuzzer's entry, for JPEG files or, with FUZZ_ENTRIES, for seek-cache entries. See the Makefile.
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -75,6 +76,10 @@ Content pillows(Bytes file) {
       _exit(execlp("sh", "sh", "-c", std::getenv("PILLOW"), nullptr));
     }
     close(answers[1]);
+    struct sigaction timer{};  // libFuzzer's, which would otherwise cut a read short
+    sigaction(SIGALRM, nullptr, &timer);
+    timer.sa_flags |= SA_RESTART;
+    sigaction(SIGALRM, &timer, nullptr);
     to = fdopen(questions[1], "w"), from = fdopen(answers[0], "r");
   }
   uint64_t size = file.size;

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.convert.writers import LABELS_FILE
-from stoker.core.errors import ConfigError, printable
+from stoker.core.errors import ConfigError, StokerError, printable
 from stoker.sources.container import CLASSES_FILE
 from stoker.sources.names import UNFINISHED
 
@@ -70,6 +70,8 @@ class Destination:
             os.sync() if self.format == "folder" else _flush(new)
             self._check_free()
             self._swap(new, old)
+        except OSError as error:
+            raise StokerError(printable(f"{self.path} cannot be written: {error.strerror or error}.")) from error
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

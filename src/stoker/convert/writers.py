@@ -1,11 +1,13 @@
 """A function for each format, which writes records to a path."""
 
 import csv
+import errno
 import io
 import itertools
 import json
 import os
 import re
+import shutil
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -49,7 +51,7 @@ def write_lmdb(path: Path, records: Iterator[Record], count: int, classes: Class
                 with database.begin(write=True) as transaction:
                     transaction.cursor().putmulti(pairs, append=True)
     except lmdb.Error as error:
-        raise OSError(f"LMDB cannot write: {error}") from None
+        raise _failure(path, f"LMDB cannot write: {error}") from None
 
 
 def write_leveldb(path: Path, records: Iterator[Record], count: int, classes: Classes, shard_size: int | None) -> None:
@@ -60,7 +62,7 @@ def write_leveldb(path: Path, records: Iterator[Record], count: int, classes: Cl
             for key, value in _datums(records, count):
                 db.put(key, value)
     except plyvel.Error as error:
-        raise OSError(f"LevelDB cannot write: {error}") from None
+        raise _failure(path, f"LevelDB cannot write: {error}") from None
 
 
 def write_recordio(path: Path, records: Iterator[Record], count: int, classes: Classes, shard_size: int | None) -> None:
@@ -179,3 +181,9 @@ def _safe(name: str) -> str:
 
 def _numbered(number: int, count: int) -> str:
     return f"{number:0{max(8, len(str(count)))}}"
+
+
+def _failure(path: Path, message: str) -> OSError:
+    """These libraries have no errno, and LMDB calls a full disk an input/output error."""
+    is_full = shutil.disk_usage(path.parent).free < 1 << 20
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if is_full else OSError(message)

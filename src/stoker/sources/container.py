@@ -55,7 +55,7 @@ class Container:
         return digest(np.asarray(self._sizes, "<u4").tobytes(), *map(_bytes_of, parts))
 
     def __repr__(self) -> str:
-        return f"<{self.format} of {len(self):,} samples at {self._place}>"
+        return f"<{self.format} of {len(self):,} samples at {printable(self._place)}>"
 
     def _locate(self, index: int) -> Any:
         raise NotImplementedError

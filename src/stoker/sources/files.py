@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import ConfigError, SampleError, StorageError
+from stoker.core.errors import ConfigError, SampleError, StorageError, printable
 from stoker.core.sample import COLORS, Sample, Stored
 from stoker.core.survey import digest
 from stoker.media import pillow
@@ -129,7 +129,7 @@ class Files:
 
     def __repr__(self) -> str:
         classes = f" in {len(self.classes):,} classes" if self.classes else ""
-        return f"<{self.format} of {len(self):,} images{classes} at {self._root}>"
+        return f"<{self.format} of {len(self):,} images{classes} at {printable(str(self._root))}>"
 
 
 def place_in(source: Sequence[Any] | Any, index: int) -> int:

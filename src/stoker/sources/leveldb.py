@@ -60,8 +60,8 @@ def open_leveldb(
     index = indexed("leveldb", [manifest, *files], partial(_scan, tables, files))
     source = _LevelDb(place, files, index, classes, color, orient)
     source.tables = len(tables)
-    for log in files[len(tables) :]:
-        log.pin()
+    for number, file in enumerate(files):
+        file.pin(with_head=number >= len(tables))  # tables may be a hundred thousand
     return source
 
 

@@ -174,12 +174,22 @@ class _RowGroups(Container):
     def _read(self, group: int) -> dict[str, Any]:
         number, i = self._groups[group]
         names = [self._image, *([self._label] if self._label else []), *self._others]
-        self._files[number].read(0, 4)  # which finds out if the file has changed
+        self._files[number].read(*self._label_bytes(group))  # which finds out if the file has changed
         with _reading(self._files[number], self._offset(group), self._footers[number]) as reader:
             table = reader.read_row_group(i, names, use_threads=False)
         if table.num_rows != self._counts[group]:
             raise damaged(self._files[number], self._offset(group), "the row group has lost rows")
         return {name: table.column(name) for name in names}
+
+    def _label_bytes(self, group: int) -> tuple[int, int]:
+        """The offset and size of the start of a local group's labels, or else of the file's magic number."""
+        number, i = self._groups[group]
+        rows = self._footers[number].row_group(i)
+        for column in map(rows.column, range(0 if self._files[number].is_remote else rows.num_columns)):
+            if column.path_in_schema == self._label:
+                start = column.dictionary_page_offset or column.data_page_offset
+                return start, min(column.total_compressed_size, 1 << 16)
+        return 0, 4
 
     def _offset(self, group: int) -> int:
         number, i = self._groups[group]

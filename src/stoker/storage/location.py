@@ -16,6 +16,7 @@ from stoker.core.errors import FormatError, StorageError, damaged, printable
 
 HEAD_SIZE = 8192
 
+_WITNESSES, _LARGEST_WITNESS = 16, 1 << 20
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
 
 
@@ -115,27 +116,32 @@ class Location:
             time.sleep(wait)
         return time.time_ns() >= self._settles
 
-    def pin(self) -> None:
+    def pin(self, with_head: bool = True) -> None:
         """Notes what the file is now, for later reads to check. The head itself is let go: shards may be many."""
-        self._checksum = zlib.crc32(self.head)
+        self._witnesses = {(0, len(self.head)): zlib.crc32(self.head)} if with_head else {}
         vars(self).pop("head", None)
 
     @staticmethod
     def read_all(spans: Sequence[Span]) -> list[memoryview | Exception]:
         """Reads spans of this kind of location all at once. Each gives its bytes or its fault."""
         requests = [(file._encoded, offset, size or 0) for file, offset, size in spans]
-        return [
+        contents: list[memoryview | Exception] = [
             content
             if len(content := memoryview(part)) == span.size and modified == span.file._modified and not part.error
             else span.file._checked(span, part, size, modified)
             for span, (part, size, modified) in zip(spans, _native.read_extents(requests), strict=True)
         ]
+        if spans and (seen := spans[0].file._witnesses) is not None and len(seen) < _WITNESSES:
+            for span, one in zip(spans[: _WITNESSES - len(seen)], contents, strict=False):
+                if span.file is spans[0].file and isinstance(one, memoryview) and len(one) <= _LARGEST_WITNESS:
+                    seen[span.offset, len(one)] = zlib.crc32(one)
+        return contents
 
     @cached_property
     def _encoded(self) -> bytes:
         return os.fsencode(self.path)
 
-    _checksum: int | None = None
+    _witnesses: dict[tuple[int, int], int] | None = None  # the checksums of the first spans that were read
     _modified = _settles = 0
 
     def _checked(self, span: Span, part: _native.File, size: int, modified: int) -> memoryview | Exception:
@@ -147,12 +153,17 @@ class Location:
             return OSError(part.error, os.strerror(part.error), self.path)
         if len(content := memoryview(part)) != span.size:
             return damaged(self, span.offset, f"the file is cut short: it ends at {size:,}, within {span.size:,} bytes")
-        if modified != self._modified and self._checksum is not None:
+        if modified != self._modified and self._witnesses is not None:
             # Times alone prove nothing: files are touched to keep them on scratch disks, and copied to other nodes.
-            if size != self.size or zlib.crc32(Location(self.path).head) != self._checksum:
+            if size != self.size or not self._looks_the_same():
                 return FormatError(printable(f"{self} has changed since it was opened. Open it again."))
             self._modified = modified
         return content
+
+    def _looks_the_same(self) -> bool:
+        seen = dict(self._witnesses or {})
+        parts = _native.read_extents([(self._encoded, offset, size) for offset, size in seen])
+        return [zlib.crc32(memoryview(part)) for part, _, _ in parts] == list(seen.values())
 
 
 def settling_time(status: os.stat_result) -> int:

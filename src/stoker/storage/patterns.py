@@ -4,6 +4,7 @@ import errno
 import glob
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,11 +59,15 @@ class Finder:
             return [place]
         places = [place]
         if "{" in place.path:
+            ranges = re.findall(r"\{(-?\d{1,99})\.\.(-?\d{1,99})(?:\.\.-?(\d{1,99}))?\}", place.path)
+            counts = [abs(int(end) - int(start)) // max(int(step or 1), 1) + 1 for start, end, step in ranges]
+            is_vast = max(counts, default=0) > MOST_FILES  # braceexpand would build the whole range first
             try:
-                names = list(itertools.islice(braceexpand(os.fsdecode(path), escape=False), MOST_FILES + 1))
+                expanded = () if is_vast else braceexpand(os.fsdecode(path), escape=False)
+                names = list(itertools.islice(expanded, MOST_FILES + 1))
             except ValueError as error:
                 raise ConfigError(printable(f"{place}: {error}.")) from None
-            if len(names) > MOST_FILES:
+            if is_vast or len(names) > MOST_FILES:
                 raise ConfigError(printable(f"{place} names more than the limit of {MOST_FILES:,} files."))
             places = [self.one(name) for name in names]
         return [match for place in places for match in _matching(place)]

@@ -108,7 +108,9 @@ class Table:
             box = None if parts else _box_of_runs(json.loads(_runs_as_text(mask)))
         if not box and not parts:
             raise ValueError("it has no box, and no mask to take one from")
-        if len(keypoints) % 3 or len(keypoints) > 3 * _MOST_KEYPOINTS:
+        if len(keypoints) > 3 * _MOST_KEYPOINTS:
+            raise ValueError(f"it has more than the limit of {_MOST_KEYPOINTS:,} keypoints")
+        if len(keypoints) % 3:
             raise ValueError(f"its keypoints are {len(keypoints):,} numbers, not x, y and a visibility for each")
         numbers = [_finite("its box", value) for value in box or around(np.concatenate(parts).reshape(1, -1, 2))[0]]
         if len(numbers) == 5:
