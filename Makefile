@@ -51,6 +51,9 @@ fuzz-readers: $(VENV)/.stoker $(VENV)/.tools
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python fuzz/readers.py all $(FOR)
 
+site: $(VENV)/.tools
+	$(BIN)/mkdocs build
+
 wheel: $(VENV)/.tools
 	$(BIN)/python -m build --outdir dist
 

@@ -120,7 +120,7 @@ def test_filters(case):
 def test_repeat_factors(case):
     threshold, dicts = case["parameters"]["repeat_thresh"], d2.get_detection_dataset_dicts(registered())
     front = d2.RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(dicts, threshold)
-    for factors in (front, stoker.RepeatFactor(threshold).factors(stoker.open(INSTANCES, filter_empty=True))):
+    for factors in (front, stoker.RepeatFactor(threshold)._factors(stoker.open(INSTANCES, filter_empty=True))):
         np.testing.assert_allclose(factors, expected(case)["factors"], rtol=1e-6)
 
 

@@ -105,14 +105,14 @@ class RepeatFactor:
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", number("threshold", self.threshold, 0))
 
-    def factors(self, source: Source) -> NDArray[np.float64]:
+    def _factors(self, source: Source) -> NDArray[np.float64]:
         """Each sample's."""
         if (found := object_classes_of(source)) is None:
             raise ConfigError("RepeatFactor needs a source with objects' classes, or with one integer label a sample.")
         return repeat_factors(*found, len(source), self.threshold)
 
     def order(self, source: Source, seed: int, epoch: int) -> NDArray[np.int64]:
-        return repeated(self.factors(source), seed, epoch)
+        return repeated(self._factors(source), seed, epoch)
 
 
 def repeat_factors(samples: Any, labels: Any, count: int, threshold: float, power: float = 0.5) -> NDArray[np.float64]:

@@ -63,7 +63,7 @@ class Files:
         self.format, self.labels, self.classes = format_name, labels, classes
         self._color, self._orient = one_of("color", color, COLORS), bool(orient)
         self._root, self._groups = os.path.join(str(root), ""), groups
-        self.folder, self._remote = root, root if root.is_remote else None
+        self._folder, self._remote = root, root if root.is_remote else None
         self._starts = list(accumulate((group.names.count(0) for group in groups), initial=0))
         self._ends = np.empty(self._starts[-1], np.uint32)  # of each name, within its group
         for group, start, stop in zip(groups, self._starts, self._starts[1:], strict=False):
@@ -85,8 +85,8 @@ class Files:
         name = self._name(place_in(self, index))
         return str(self._remote / name) if self._remote else os.path.join(self._root, name)
 
-    def place(self, index: int) -> Location:
-        return self.folder / self._name(index)
+    def _location(self, index: int) -> Location:
+        return self._folder / self._name(index)
 
     def key(self, index: int) -> str:
         """A sample's name within the dataset."""
@@ -95,7 +95,7 @@ class Files:
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (height, width). The first use reads every file's header."""
-        return np.array([size_in_header(self.place(i), self._orient) for i in range(len(self))], np.int64)
+        return np.array([size_in_header(self._location(i), self._orient) for i in range(len(self))], np.int64)
 
     @cached_property
     def fingerprint(self) -> str:

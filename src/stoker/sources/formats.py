@@ -117,11 +117,16 @@ def naming_faults(path: object) -> Iterator[None]:
         ) from error
 
 
-def _call(name: str, place: Any, options: dict[str, Any]) -> Any:
+def options_of(name: str) -> list[str]:
     known = list(inspect.signature(FORMATS[name].opens).parameters)[1:]
     if "options" in known:
         shared = inspect.signature(FORMATS[name].shares).parameters.values()
         known = list(dict.fromkeys([*known[:-1], *(one.name for one in shared if one.kind is one.KEYWORD_ONLY)]))
+    return known
+
+
+def _call(name: str, place: Any, options: dict[str, Any]) -> Any:
+    known = options_of(name)
     if unknown := [option for option in options if option not in known]:
         raise ConfigError(f"The format {name} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
     return FORMATS[name].opens(place, **options)

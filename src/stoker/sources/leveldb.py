@@ -59,7 +59,7 @@ def open_leveldb(
     files += [place / name for number, name in logs if number >= first_log or number == other_log]
     index = indexed("leveldb", [manifest, *files], partial(_scan, tables, files))
     source = _LevelDb(place, files, index, classes, color, orient)
-    source.tables = len(tables)
+    source._tables = len(tables)
     for number, file in enumerate(files):
         file.pin(with_head=number >= len(tables))  # tables may be a hundred thousand
     return source
@@ -67,12 +67,12 @@ def open_leveldb(
 
 class _LevelDb(Datums):
     format = "leveldb"
-    tables: int  # the files after these are logs
+    _tables: int  # the files after these are logs
 
     def _locate(self, index: int) -> Pending:
         number, offset, extent = (self._index[name].item(index) for name in ("files", "offsets", "extents"))
-        span = Span(self._files[number], offset, extent + BLOCK_TRAILER * (number < self.tables))
-        return Pending(span, partial(self._finish, index, span, number < self.tables))
+        span = Span(self._files[number], offset, extent + BLOCK_TRAILER * (number < self._tables))
+        return Pending(span, partial(self._finish, index, span, number < self._tables))
 
     def _finish(self, index: int, span: Span, in_table: bool, content: memoryview) -> Sample:
         start = self._index["starts"].item(index)

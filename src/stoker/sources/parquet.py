@@ -70,14 +70,14 @@ def open_parquet(
     source = _RowGroups(
         places, footers, image, label, list(others if columns is None else columns), classes, color, orient
     )
-    source.memory = integer("memory", memory, 0)
-    source.name_classes(schema)
+    source._memory = integer("memory", memory, 0)
+    source._name_classes(schema)
     return source
 
 
 class _RowGroups(Container):
     format = "parquet"
-    memory: int
+    _memory: int
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class _RowGroups(Container):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_held": None}
 
-    def name_classes(self, schema: Any) -> None:
+    def _name_classes(self, schema: Any) -> None:
         stored = _class_names(_features(schema).get(self._label))
         if self._label and "string" in str(schema.field(self._label).type).partition("list")[0]:
             self.classes = self.classes or sorted(set(self._stored_labels) - {None})
@@ -150,7 +150,7 @@ class _RowGroups(Container):
         file, row = self._files[self._groups[group][0]], index - self._starts[group]
         if self._held is None or self._held.pid != os.getpid():
             self._held = _Held()
-        table = self._held.get(group, self._bytes[group], self.memory, self._read)
+        table = self._held.get(group, self._bytes[group], self._memory, self._read)
         values = {name: column[row].as_py() for name, column in table.items()}
         content = values.pop(self._image)
         if isinstance(content, dict):
@@ -174,22 +174,23 @@ class _RowGroups(Container):
     def _read(self, group: int) -> dict[str, Any]:
         number, i = self._groups[group]
         names = [self._image, *([self._label] if self._label else []), *self._others]
-        self._files[number].read(*self._label_bytes(group))  # which finds out if the file has changed
+        self._files[number].read(0, 4)  # which finds out if the file has changed
         with _reading(self._files[number], self._offset(group), self._footers[number]) as reader:
+            self._witness_labels(group)
             table = reader.read_row_group(i, names, use_threads=False)
         if table.num_rows != self._counts[group]:
             raise damaged(self._files[number], self._offset(group), "the row group has lost rows")
         return {name: table.column(name) for name in names}
 
-    def _label_bytes(self, group: int) -> tuple[int, int]:
-        """The offset and size of the start of a local group's labels, or else of the file's magic number."""
+    def _witness_labels(self, group: int) -> None:
+        """A local file remembers what is read through it, and so will notice if it is written anew with others."""
         number, i = self._groups[group]
         rows = self._footers[number].row_group(i)
         for column in map(rows.column, range(0 if self._files[number].is_remote else rows.num_columns)):
             if column.path_in_schema == self._label:
                 start = column.dictionary_page_offset or column.data_page_offset
-                return start, min(column.total_compressed_size, 1 << 16)
-        return 0, 4
+                if start > 0 and column.total_compressed_size > 0:
+                    self._files[number].read(start, min(column.total_compressed_size, 1 << 16))
 
     def _offset(self, group: int) -> int:
         number, i = self._groups[group]

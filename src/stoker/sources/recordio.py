@@ -63,7 +63,7 @@ class Records(Container):
         super().__init__(file, classes, color, orient)
         self._file, self._files = file, [file, idx] if idx else [file]
         self._index = index = indexed("recordio", self._files, partial(_index_of, file, idx))
-        self.offsets, self._sizes = index["offsets"], index["sizes"]
+        self._offsets, self._sizes = index["offsets"], index["sizes"]
         self._faces = bool(index["faces"])
         self._whole = bool(index["whole"]) if label_dtype is None else label_dtype == "int64"
         self._gap_reported = bool(index["unlisted"])
@@ -84,7 +84,7 @@ class Records(Container):
     def _all_labels(self) -> Index:
         def scan() -> Index:
             counts, values = array("I"), array("f")
-            for header in _headers(self._file, map(int, self.offsets)):
+            for header in _headers(self._file, map(int, self._offsets)):
                 labels = header.label.tolist()[: 1 if self._faces else None] if header.flag else [header.label]
                 counts.append(len(labels))
                 values.extend(labels)
@@ -93,7 +93,7 @@ class Records(Container):
         return indexed("recordio labels", self._files, scan)
 
     def _locate(self, index: int) -> Pending:
-        offset = self.offsets.item(index)
+        offset = self._offsets.item(index)
         return pending(self._file, offset, self._sizes.item(index), partial(self._finish, index, offset))
 
     def _finish(self, index: int, offset: int, content: memoryview) -> Sample:

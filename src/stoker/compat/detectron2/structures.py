@@ -9,3 +9,5 @@ _source: Any = real("detectron2.structures") or _structures
 
 BitMasks, Boxes, BoxMode, Instances = _source.BitMasks, _source.Boxes, _source.BoxMode, _source.Instances
 Keypoints, PolygonMasks, RotatedBoxes = _source.Keypoints, _source.PolygonMasks, _source.RotatedBoxes
+
+__all__ = ["BitMasks", "BoxMode", "Boxes", "Instances", "Keypoints", "PolygonMasks", "RotatedBoxes"]

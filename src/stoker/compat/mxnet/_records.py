@@ -122,7 +122,7 @@ def _source(arguments: Arguments, channels: int, label_width: int) -> tuple[Sour
         files = [_Labelled(place, finder.one(idx) if idx else None, color, label_width, listed) for place in places]
     part, parts = part_of(arguments)
     bases = np.cumsum([0, *(place.size for place in places)])
-    starts = np.concatenate([file.offsets + base for file, base in zip(files, bases, strict=False)])
+    starts = np.concatenate([file._offsets + base for file, base in zip(files, bases, strict=False)])
     order = np.argsort(starts, kind="stable")
     if idx:  # with an index the parts go by count, and without one by bytes
         chosen = order[part * (step := -(-len(order) // parts)) :][:step]

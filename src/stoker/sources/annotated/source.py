@@ -112,9 +112,7 @@ class Annotated:
         return digest(self._rows.astype("<i8").tobytes(), self._labels.tobytes(), *(part.tobytes() for part in parts))
 
     def __repr__(self) -> str:
-        return (
-            f"<{self.format} of {len(self):,} images in {len(self.classes):,} classes at {printable(str(self._place))}>"
-        )
+        return printable(f"<{self.format} of {len(self):,} images in {len(self.classes):,} classes at {self._place}>")
 
     def _object_classes(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each object's sample and label, crowds too."""

@@ -31,7 +31,7 @@ class FrameLists:
 
     def videos(self) -> Files:
         return Files(
-            "list", self._frames.folder, [Group("", pack(self._rows))], None, self._frames.classes, "rgb", False
+            "list", self._frames._folder, [Group("", pack(self._rows))], None, self._frames.classes, "rgb", False
         )
 
 
@@ -45,4 +45,4 @@ class Places(Sequence[Location]):
         return len(self._rows)
 
     def __getitem__(self, at: Any) -> Any:
-        return self._files.place(int(self._rows[at]))
+        return self._files._location(int(self._rows[at]))

@@ -82,7 +82,8 @@ class Videos:
     def _locate(self, index: int) -> Sample:
         name = self._files.key(index)
         frames, labels = self._listing(name) if self._listing else (None, None)
-        sample: Sample = {"video": self._way._replace(content=self._files.place(index) if frames is None else frames)}
+        content = self._files._location(index) if frames is None else frames
+        sample: Sample = {"video": self._way._replace(content=content)}
         if self.labels is not None:
             label = self.labels[index]
             sample["label"] = int(label) if type(label) is np.int64 else label.copy()

@@ -8,3 +8,5 @@ Datum = _messages().Datum
 BlobShape = _messages().BlobShape
 BlobProto = _messages().BlobProto
 BlobProtoVector = _messages().BlobProtoVector
+
+__all__ = ["TEST", "TRAIN", "BlobProto", "BlobProtoVector", "BlobShape", "Datum"]
