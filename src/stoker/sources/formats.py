@@ -56,6 +56,8 @@ FORMATS = {
     "frames": Format(lambda _: False, video_folders.open_frames, shares=Videos),
 }
 _ALIASES = {"rec": "recordio", "webdataset": "tar", "mnist": "idx", "lst": "list", "lvis": "coco", "video": "videos"}
+# An option that one format lacks shows that another is meant, whose error will then say what is wrong with the file.
+_HINTS = {"folder": ("segmentation", "segmentation"), "numbers": ("root", "list"), "list": ("images", "coco")}
 _PATH_OPTIONS = ("root", "idx", "labels", "images", "segmentation", "proposals", "frame_labels")
 _DATASET_FILE = re.compile(r".*\.(tar|parquet|rec)|.*images.idx\d-ubyte(\.gz)?")
 _SHARD_NUMBER = re.compile(r"(\d+)(?:-of-(\d+)(?:-\w+)?)?(?=\.(?:tar|parquet)$)")
@@ -99,7 +101,8 @@ def open(  # noqa: A001
         if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation", "videos", "frames", "lrcn"):
             places = [file for place in places for file in _files_in(place)]
         name = _recognise(places[0]) if format is None else _named(format, places[0])
-        name = "segmentation" if name == "folder" and "segmentation" in options else name
+        if (hint := _HINTS.get(name)) and hint[0] in options and (format is None or name == "folder"):
+            name = hint[1]
         if FORMATS[name].takes_shards:
             return _call(name, places, options)
         sources = [_call(name, place, options) for place in places]
