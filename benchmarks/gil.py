@@ -1,6 +1,6 @@
 """Measures how long each image of the train job holds the GIL, with py-spy, which installs itself: gil.py [FOLDER].
 
-One thread works, so that none waits for the GIL. The share of samples in which it is held is then the share of the time.
+One thread works, so that none waits for the GIL. The share of samples in which it is held is that of the time.
 """
 
 import subprocess

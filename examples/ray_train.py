@@ -1,7 +1,8 @@
 """Feeds Ray Train's two workers, each with its own shard, from the cluster's other CPUs.
 
 python ray_train.py [ADDRESS FOLDER] takes a cluster, and a folder that its nodes can see, for the pictures that it
-draws and for the results. Without them it starts a cluster on this machine.
+draws and for the results. Without them it starts a cluster on this machine, where Ray Train complains, harmlessly,
+that it cannot query its controller: the dashboard is off.
 """
 
 import sys

@@ -27,6 +27,7 @@ sys.path.append(str(TESTS))
 
 import containers  # noqa: E402
 from pictures import encode, jpeg, picture  # noqa: E402
+from videos import write_video  # noqa: E402
 
 PAIRS = [(encode(picture(3, 2, label), "PNG"), label) for label in range(3)]
 
@@ -91,6 +92,7 @@ def recordio(folder):
 
 def tar(folder):
     members = [("a.png", PAIRS[0][0]), ("a.cls", b"1"), ("a.json", b'{"x": 1}'), ("é" * 60 + ".png", PAIRS[1][0])]
+    members.append(("é" * 60 + ".cls", b"2"))
     files = [folder / f"{kind}.tar" for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
     for file in files:
         containers.write_members(file, members, format=int(file.stem))
@@ -119,7 +121,8 @@ def lists(folder):
 
 
 def splits(folder):
-    written(folder, {"A/v.avi": "x", "id.mp4": "x", "frames/1.h5/1.png": PAIRS[0][0], "classInd.txt": "1 A\n"})
+    write_video(folder / "A/v.avi", 2), write_video(folder / "id.mp4", 2)
+    written(folder, {"frames/1.h5/1.png": PAIRS[0][0], "classInd.txt": "1 A\n"})
     written(folder, {"frames/1.txt": "./frames/1.h5/1.png 1.5\n"})
     kinetics = "label,youtube_id,time_start,time_end\nrun,id,0,10\n"
     return each_alone(written(folder, {"trainlist01.txt": "A/v.avi 1\n", "k.csv": kinetics, "video_list.txt": "1 2\n"}))

@@ -70,7 +70,8 @@ if __name__ == "__main__":
     target, limit = sys.argv[1:]
     if target != "all":
         fuzz(target, limit)
+    failed = False
     for each in TARGETS:
         print(each, flush=True)
-        subprocess.run([sys.executable, __file__, each, limit], check=False)
-    sys.exit(any(KEPT.glob("finding-*")))
+        failed |= subprocess.run([sys.executable, __file__, each, limit], check=False).returncode != 0
+    sys.exit(failed or any(KEPT.glob("finding-*")))

@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 from pictures import output_of
 from test_cli import run
+from test_workflow_runs import wait_for
 from videos import write_video
 
 import stoker
@@ -27,6 +29,21 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 from local_cluster import add_node, local_cluster  # noqa: E402
 
 CROP, NORMALIZE = ops.RandomResizedCrop(32), ops.Normalize((0.4, 0.5, 0.6), (0.2, 0.25, 0.3))
+ENDLESS = """
+import time
+from stoker.core.cores import default_threads
+from stoker.workflow import Workflow
+
+class Endless(Workflow):
+    def initialize(self):
+        self.keep(nothing=[])
+
+    def run(self):
+        (self.launcher.run_dir / f"{default_threads()} thread").touch()
+        while True:
+            time.sleep(1)
+            self.snapshot()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -182,6 +199,15 @@ def test_a_stuck_worker_is_overtaken(cluster, numbered, tmp_path):
     assert not (tmp_path / "woke").exists()
 
 
+def test_stuck_calls_of_a_closed_loader_give_their_cpus_back(cluster):
+    stuck = ops.Map(lambda sample, rng: time.sleep(300 * sample["label"]) or sample)
+    with stoker.Loader(
+        [{"label": int(i > 0)} for i in range(9)], [stuck], prefetch=2, cluster=cluster.address
+    ) as first:
+        next(iter(first))
+    assert stoker.Loader([{"label": 7}], cluster=cluster.address).peek()["label"] == 7
+
+
 class OnlyHere:
     """Its files are elsewhere for any other process."""
 
@@ -196,8 +222,12 @@ class OnlyHere:
 
 
 def test_data_that_workers_cannot_see_is_not_replaced(cluster, photos):
-    with pytest.raises(stoker.StokerError, match=r"node .* cannot read what this machine can: .*00\.jpg"):
-        stoker.Loader(OnlyHere(photos), [CROP], on_error="replace", cluster=cluster.address).peek()
+    for rule in ("replace", "mask"):
+        with pytest.raises(stoker.StokerError, match=r"node .* cannot make what this machine can: .*00\.jpg"):
+            stoker.Loader(OnlyHere(photos), [CROP], on_error=rule, cluster=cluster.address).peek()
+    fussy = ops.Map(lambda sample, rng, here=os.getpid(): sample if sample["label"] or os.getpid() == here else 1 / 0)  # noqa: B008
+    with pytest.raises(stoker.StokerError, match=r"cannot make what this machine can: .*ZeroDivision"):
+        stoker.Loader([{"label": 0}, {"label": 1}], [fussy], on_error="replace", cluster=cluster.address).peek()
     with pytest.raises(stoker.StokerError, match="No node of the cluster"):
         stoker.Loader([{"label": 1}], threads=9, cluster=cluster.address).peek()
 
@@ -226,6 +256,15 @@ def test_trials_and_members(cluster, tmp_path, monkeypatch):
     assert result("d", *there)["mode"] == "master"
 
 
+def test_sigterm_lets_the_members_save(cluster, tmp_path):
+    (tmp_path / "w.py").write_text(ENDLESS)
+    flags = ["--ensemble-train", "2:1", "--run-dir", "r", "--no-plots", "--cluster", cluster.address]
+    with subprocess.Popen([sys.executable, "-m", "stoker", "run", "w.py", *flags], cwd=tmp_path) as job:
+        wait_for(lambda: len(list(tmp_path.glob("r/members/*/1 thread"))) == 2)
+        job.terminate()
+    assert (job.returncode, len(list(tmp_path.glob("r/members/*/snapshots/*.snapshot")))) == (143, 2)
+
+
 def test_the_example_sums_gradients(cluster, photos):
     lines = output_of([sys.executable, EXAMPLES / "sum_gradients.py", cluster.address, photos]).splitlines()
     losses = [float(line.split()[-1]) for line in lines if line.startswith("step")]
@@ -245,3 +284,15 @@ def test_a_killed_node_costs_only_time(cluster, pairs):
             if step == 8:
                 add_node(cluster)
     assert seen == plain(list(stoker.Loader(pairs * 3, recipe, **options)))
+
+
+def test_a_dead_head_is_an_error_while_batches_still_flow(cluster):
+    slow = ops.Map(lambda sample, rng: time.sleep(0.05) or sample)
+    batches = iter(stoker.Loader([{"label": 1}], [slow], endless=True, cluster=cluster.address))
+    next(batches)
+    cluster.head_node.kill_gcs_server()
+    with pytest.raises(stoker.StokerError, match="can no longer be reached"):
+        list(batches)
+    code = "import stoker; stoker.Loader([{'label': 1}], cluster='auto').peek()"
+    late = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=30)
+    assert "StokerError: The cluster at" in late.stderr

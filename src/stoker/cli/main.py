@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import traceback
 import warnings
 from typing import Any
@@ -37,6 +38,8 @@ app.command(run.app)
 def main() -> None:
     """Exits with 1 for a fault in the data or the arguments' values, and 2 for wrong usage."""
     warnings.showwarning = _show_warning
+    if any(word.startswith("--cluster") for word in sys.argv):
+        sys.stdout = _WithoutRay(sys.stdout)
     try:
         status = app(exit_on_error=False)
         sys.stdout.flush()
@@ -53,6 +56,16 @@ def main() -> None:
     except KeyboardInterrupt:
         status = 130
     sys.exit(status if isinstance(status, int) else 0)
+
+
+class _WithoutRay:
+    """Ray's threads print their news to standard output, which is for results."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if threading.current_thread().name.startswith("ray_") else self._stream, name)
 
 
 def _is_from_users_code(error: BaseException) -> bool:

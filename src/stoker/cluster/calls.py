@@ -2,18 +2,22 @@
 
 import contextlib
 import os
+import queue
 import statistics
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from stoker.cluster import worker
-from stoker.cluster.connection import connect, head_of, why_unreachable
-from stoker.core.errors import StokerError, printable, warn
+from stoker.cluster.connection import connect
+from stoker.cluster.watch import Watch
+from stoker.core.errors import StokerError
 from stoker.core.pickling import dumps
 
 RETRIES = 3
@@ -21,8 +25,7 @@ RETRIES = 3
 _MOST_COPIES = 3
 _POLL = 0.1  # this and those below are in seconds
 _LEAST_PATIENCE, _FIRST_PATIENCE = 0.5, 10.0
-_CHECK_EVERY, _WARN_AFTER = 2.0, 30.0
-_WAIT_FOR_FIRST_NODE, _WAIT_FOR_NEW_NODE = 5.0, 120.0
+_TIME_TO_FINISH = 5.0  # for a call that is dropped, at least
 _GRACE = 60.0  # a copy that lost may only have been starting its worker, which is worth keeping
 
 
@@ -30,7 +33,7 @@ _GRACE = 60.0  # a copy that lost may only have been starting its worker, which 
 class Call:
     arguments: tuple[Any, ...]
     copies: list[Any] = field(default_factory=list)  # Ray's references
-    sent: float = 0.0  # when the last copy was
+    overtaken: float | None = None  # when that was first seen since the last copy
     number: int = 0
     is_dropped: bool = False
 
@@ -50,7 +53,7 @@ class Calls:
     ) -> None:
         work = worker.Work(sys.modules["stoker"].__version__, os.getcwd(), list(sys.path), dumps(make, name))
         self._ray = ray = connect(address)
-        self._head, self._resources, self._races = head_of(ray), dict(resources), races
+        self._watch, self._resources, self._races = Watch(ray, resources), dict(resources), races
         others = dict(resources)
         self._remote = _remote_call(ray).options(
             num_cpus=others.pop("CPU"),
@@ -64,6 +67,7 @@ class Calls:
         self._count = self._latest_answered = 0
         self._durations: deque[float] = deque(maxlen=32)
         self._losers: deque[tuple[float, Any]] = deque()
+        self._aside = ThreadPoolExecutor(1, "stoker-ray")
 
     def send(self, *arguments: Any) -> Call:
         self._count += 1
@@ -77,12 +81,13 @@ class Calls:
 
     def answer(self, call: Call) -> worker.Reply:
         """Waits for it, and raises what it raised."""
-        watch = _Watch(self)
+        start = time.monotonic()
         try:
-            while not (ready := self._ray.wait(call.copies, timeout=_POLL)[0]):
+            self._watch.tick()
+            while not (ready := self._ready(call.copies)):
                 if call.is_dropped:
                     raise StokerError("The call was dropped.")
-                watch.tick()
+                self._watch.tick(time.monotonic() - start)
                 if self._races and len(call.copies) < _MOST_COPIES and self._is_late(call):
                     self._copy(call)
             self._losers += [(time.monotonic(), copy) for copy in call.copies if copy != ready[0]]
@@ -92,9 +97,10 @@ class Calls:
             self._open.pop(call.number, None)
 
     def drop(self, call: Call) -> None:
-        """It is left to finish, since interrupting a worker could leave it unfit for the next call."""
+        """It gets time to finish, since ending it costs a worker."""
         call.is_dropped = True
-        self._open.pop(call.number, None)
+        if self._open.pop(call.number, None):
+            _reaper().add(self._ray, call.copies, max([_TIME_TO_FINISH, *(3 * one for one in tuple(self._durations))]))
 
     def in_order(self, arguments: Iterable[tuple[Any, ...]]) -> Iterator[worker.Reply]:
         room = 2 * int(self._ray.cluster_resources().get("CPU", 0) // self._resources["CPU"])
@@ -110,16 +116,21 @@ class Calls:
             self.close()
 
     def as_they_end(self, arguments: Iterable[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
-        """Each call's place, with its value. Those that are left when the caller stops are killed."""
+        """Each call's place, with its value. If the caller stops, the rest get a KeyboardInterrupt, and are awaited."""
         calls = [self.send(*each) for each in arguments]
-        waiting, watch = {call.copies[0]: place for place, call in enumerate(calls)}, _Watch(self, is_patient=True)
+        waiting = {call.copies[0]: place for place, call in enumerate(calls)}
         try:
             while waiting:
-                watch.tick()
-                for copy in self._ray.wait(list(waiting), timeout=_POLL)[0]:
+                self._watch.tick()
+                for copy in self._ready(list(waiting)):
                     place = waiting.pop(copy)
                     yield place, self._reply(calls[place], copy).value
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._interrupt(list(waiting))
+            raise
         finally:
+            self._open.clear()
             self._losers += [(0.0, copy) for copy in waiting]
             self.close()
 
@@ -129,14 +140,30 @@ class Calls:
         if self._ray.is_initialized():
             self._end_losers(time.monotonic())
 
+    def _interrupt(self, copies: list[Any]) -> None:
+        for copy in reversed(copies):  # those in the queue first, or they would take the room that the others leave
+            self._ray.cancel(copy)
+        for copy in copies:
+            while not self._ready([copy]):
+                self._watch.tick()
+
+    def _ready(self, copies: list[Any]) -> list[Any]:
+        return list(self._blocking(self._ray.wait, copies, timeout=_POLL)[0])
+
+    def _blocking(self, function: Any, *arguments: Any, **options: Any) -> Any:
+        """In the main thread Ray would run the signal handlers itself, and garble what they raise."""
+        if threading.current_thread() is threading.main_thread():
+            return self._aside.submit(function, *arguments, **options).result()
+        return function(*arguments, **options)
+
     def _copy(self, call: Call) -> None:
         call.copies.append(self._remote.remote(self._token, self._held, call.arguments))
-        call.sent = time.monotonic()
+        call.overtaken = None
 
     def _reply(self, call: Call, copy: Any) -> worker.Reply:
         faults = self._ray.exceptions
         try:
-            reply: worker.Reply = self._ray.get(copy)
+            reply: worker.Reply = self._blocking(self._ray.get, copy)
         except faults.RayTaskError as error:
             raise StokerError(
                 f"A worker cannot run stoker. Every node needs the same version of it. Ray says:\n{error}"
@@ -146,6 +173,7 @@ class Calls:
                 f"The work was lost with a worker or a node, and again at each of {RETRIES} more tries: {error}"
             ) from error
         self._latest_answered = max(self._latest_answered, call.number)
+        self._watch.saw_an_answer()
         if reply.error:
             raise reply.error
         self._durations.append(reply.seconds)
@@ -153,9 +181,13 @@ class Calls:
 
     def _is_late(self, call: Call) -> bool:
         """On a cluster that is merely busy no call overtakes another, and copies would only make it busier."""
-        usual = 3 * statistics.median(tuple(self._durations)) if self._durations else _FIRST_PATIENCE
-        if time.monotonic() - call.sent < max(usual, _LEAST_PATIENCE) * len(call.copies):
+        if call.overtaken is None:
+            call.overtaken = time.monotonic() if self._is_overtaken(call) else None
             return False
+        usual = 3 * statistics.median(tuple(self._durations)) if self._durations else _FIRST_PATIENCE
+        return time.monotonic() - call.overtaken > max(usual, _LEAST_PATIENCE) * len(call.copies)
+
+    def _is_overtaken(self, call: Call) -> bool:
         later = [copy for other in list(self._open.values()) if other.number > call.number for copy in other.copies]
         if self._latest_answered > call.number or (self._durations and not later):
             return True
@@ -167,31 +199,29 @@ class Calls:
                 self._ray.cancel(self._losers.popleft()[1], force=True)
 
 
-class _Watch:
-    """Ray waits for ever for room, or for its head. This looks at the cluster now and then during one wait."""
+class _Reaper:
+    """Ends dropped calls that are still running when their time is up, so that stuck ones do not fill the cluster."""
 
-    def __init__(self, calls: Calls, is_patient: bool = False) -> None:
-        self._calls, self._warned, self._silences = calls, is_patient, 0
-        self._start = self._checked = self._had_room = time.monotonic()
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[tuple[Any, list[Any], float]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="stoker-reaper", daemon=True).start()
 
-    def tick(self) -> None:
-        calls, now = self._calls, time.monotonic()
-        if now - self._checked < _CHECK_EVERY:
-            return
-        self._checked, why = now, why_unreachable(calls._head)
-        self._silences = self._silences + 1 if why else 0
-        if self._silences >= 3:
-            raise StokerError(printable(f"The cluster at {calls._head} can no longer be reached: {why}."))
-        if why:
-            return
-        nodes = [node["Resources"] for node in calls._ray.nodes() if node["Alive"]]
-        if any(all(has.get(name, 0) >= needed for name, needed in calls._resources.items()) for has in nodes):
-            self._had_room = now
-        elif now - self._had_room > (_WAIT_FOR_NEW_NODE if calls._durations else _WAIT_FOR_FIRST_NODE):
-            raise StokerError(f"No node of the cluster at {calls._head} has the resources {calls._resources}.")
-        if not self._warned and now - self._start > _WARN_AFTER:
-            self._warned, free = True, calls._ray.available_resources().get("CPU", 0)
-            warn(f"The cluster has not answered for {_WARN_AFTER:.0f} s. {free:g} of its CPUs are free.")
+    def add(self, ray: Any, copies: list[Any], seconds: float) -> None:
+        self._queue.put((ray, copies, time.monotonic() + seconds))
+
+    def _work(self) -> None:
+        while True:
+            self._end(*self._queue.get())
+
+    @staticmethod
+    def _end(ray: Any, copies: list[Any], deadline: float) -> None:
+        time.sleep(max(deadline - time.monotonic(), 0))
+        with contextlib.suppress(Exception):  # the process may have left the cluster since
+            for copy in copies if ray.is_initialized() else ():
+                ray.cancel(copy, force=True)
+
+
+_reaper = cache(_Reaper)
 
 
 @cache

@@ -60,19 +60,19 @@ def why_unreachable(address: str) -> str | None:
 
 
 def _join(ray: Any, address: str) -> None:
-    if address != "auto" and (why := why_unreachable(address)):
-        raise StokerError(printable(f"The cluster at {address} cannot be reached: {why}."))
+    head = address
+    with contextlib.suppress(Exception):  # if Ray knows of no cluster, joining will say so
+        head = ray._private.services.canonicalize_bootstrap_address(address) if address == "auto" else address
+    if _host_and_port(head) and (why := why_unreachable(head)):
+        raise StokerError(printable(f"The cluster at {head} cannot be reached: {why}."))
     # Ray draws from the global generator and takes SIGTERM, and both are the training run's.
     draws, on_sigterm = random.getstate(), signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
-        raise StokerError(
-            printable(
-                f"The cluster at {address} cannot be joined: {error} This machine must be one of its nodes: "
-                "ray start --address HOST:PORT --num-cpus 0"
-            )
-        ) from error
+        hint = " This machine must be one of its nodes: ray start --address HOST:PORT --num-cpus 0"
+        hint *= "token" not in str(error).lower()
+        raise StokerError(printable(f"The cluster at {address} cannot be joined: {error}{hint}")) from error
     finally:
         random.setstate(draws)
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():

@@ -13,9 +13,10 @@ from stoker.core.errors import StokerError, printable
 from stoker.core.extras import optional
 from stoker.core.pickling import portable
 
-_KEPT = 4  # a run has a few loaders, which take turns
+_KEPT, _IDLE = 4, 30.0  # beyond so many functions, those go that have not been called for so many seconds
 
 _functions = OrderedDict[str, Any]()
+_last_called: dict[str, float] = {}
 
 
 class Work(NamedTuple):
@@ -40,10 +41,11 @@ def call(token: str, held: list[Any], arguments: tuple[Any, ...]) -> Reply:
     try:
         if token not in _functions:
             _functions[token] = _made(fetch(held[0]), node)
-            while len(_functions) > _KEPT:
-                getattr(_functions.popitem(last=False)[1], "close", int)()
         _functions.move_to_end(token)
-        start = time.monotonic()
+        start = _last_called[token] = time.monotonic()
+        while len(_functions) > _KEPT and start - _last_called[oldest := next(iter(_functions))] > _IDLE:
+            del _last_called[oldest]
+            getattr(_functions.pop(oldest), "close", int)()
         return Reply(_functions[token](*arguments), None, time.monotonic() - start, node)
     except Exception as error:
         return Reply(None, portable(error, f"On the node {node}"), time.monotonic() - start, node)

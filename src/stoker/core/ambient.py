@@ -5,4 +5,5 @@ from typing import Any
 
 seed = 0  # of a loader that is given none
 force_numpy = False
+cores = float("inf")  # that a cluster has granted
 on_new_loader: Callable[[Any], object] | None = None

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from stoker.core import ambient
+
 # Beyond this the Python that runs for each sample, under the GIL, is the limit.
 MOST_BY_DEFAULT = 32
 
@@ -16,7 +18,7 @@ def default_threads(root: Path = Path("/")) -> int:
     """The cores that affinity and the container's quota allow, divided among the ranks of this machine."""
     present = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else present
-    cores = math.floor(min([allowed, *_quotas(root)]))
+    cores = math.floor(min([allowed, ambient.cores, *_quotas(root)]))
     name, ranks = _local_ranks()
     if name.startswith("SLURM") and os.environ.get("SLURM_CPUS_PER_TASK") == str(allowed):
         ranks = 1  # Slurm has divided them already

@@ -108,6 +108,8 @@ class Engine:
             order = _Order(assembly, Job(len(step.rows), assembly.fill, partial(_finish, self._settings, assembly)))
             return self._submitted(order)
         if not (self._remote and self._remote.schedule is schedule):
+            if self._remote:
+                self._remote.calls.close()
             self._remote = Remote(self._workshop, schedule)
         sent = RemoteAssembly(self._remote, step, function)
         return _Order(sent, Job(1, sent.fill, partial(_finish, self._settings, sent)))

@@ -36,7 +36,7 @@ class _Made(NamedTuple):
 
     errors: list[tuple[Row, SampleError]]
     tally: Tally
-    rest: bytes  # the rows without their images, or a `Mapped`, or None if a row stayed empty
+    rest: bytes  # the rows without their images, a `Mapped`, None if a row stayed empty, or an error
     stacks: list[Stack]
     own: list[list[Stack] | None]
 
@@ -66,8 +66,8 @@ class Remote:
         return self._shared[1] if function else None
 
     def confirm(self, row: Row, error: SampleError, node: str) -> None:
-        """A file that only one node lacks is no bad sample: replacing it would change the run."""
-        if error.op in ("read", "decode") and error.index not in self._truly_bad:
+        """A file or a module that only one node lacks makes no bad sample: replacing it would change the run."""
+        if error.index not in self._truly_bad:
             if not Assembly(self.workshop, self.schedule, Step(Cursor(0), Cursor(0), [row], 0)).fails(row):
                 raise unseen(error, node)
             self._truly_bad.add(error.index)
@@ -75,7 +75,7 @@ class Remote:
 
 def unseen(error: SampleError, node: str) -> StorageError:
     return StorageError(
-        printable(f"The node {node} cannot read what this machine can: {error}. All need the data at the same path.")
+        printable(f"The node {node} cannot make what this machine can: {error}. All need the same files and packages.")
     )
 
 
@@ -96,6 +96,8 @@ class RemoteAssembly:
         for row, error in made.errors:
             self._remote.confirm(row, error, reply.node)
         self.errors, self.tally, rest = [error for _, error in made.errors], made.tally, pickle.loads(made.rest)
+        if isinstance(rest, SampleError):
+            raise rest
         if isinstance(rest, Rows):
             began, workshop = time.perf_counter(), self._remote.workshop
             rest.stacks = [_finished(stack, workshop.settings, workshop.pool) for stack in made.stacks]
@@ -147,12 +149,15 @@ class _Maker:
         assembly, settings = Assembly(workshop, self._schedule, step), workshop.settings
         job = Job(len(step.rows), assembly.fill, assembly.finish)
         self._threads.submit(job)
-        self._threads.wait(job)
+        try:
+            self._threads.wait(job)
+        except SampleError as error:  # all are bad, which may be this node's fault
+            job.result = portable_fault(error)
         if self._workshop.cache:
             self._workshop.cache.flush()  # Ray ends an idle worker without notice
         rows, errors = job.result, [(row, portable_fault(error)) for row, error in assembly.faults]
         if not isinstance(rows, Rows):
-            return _Made(errors, assembly.tally, pickle.dumps(None), [], [])
+            return _Made(errors, assembly.tally, dumps(rows, "an error"), [], [])
         if shared is not None:
             batch = as_tuple(settings, to_output(settings, finish_on_host(settings, step, rows)))
             return _Made(errors, assembly.tally, dumps(Mapped(self._function(batch)), "the result"), [], [])

@@ -38,6 +38,8 @@ class Launch:
     def __init__(self, request: Request) -> None:
         _set_up_logging(request)
         ambient.force_numpy = request.force_numpy
+        if request.is_part and request.cluster:
+            ambient.cores = request.resources.get("CPU", 1)
         if request.graph:
             check_graph_file(request.graph)
         if request.snapshot:

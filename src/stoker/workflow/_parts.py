@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 
 def part_of(whole: Request, folder: Path, **changes: Any) -> Request:
     """It goes on from its latest snapshot, if an earlier try left one."""
-    kept = ("verbosity", "debug", "snapshot_every", "keep_snapshots", "debug_pickle", "plots", "force_numpy", "cluster")
+    kept = "verbosity debug snapshot_every keep_snapshots debug_pickle plots force_numpy cluster resources".split()
     part = Request(
         whole.workflow, run_dir=folder.absolute(), is_part=True, **{name: getattr(whole, name) for name in kept}
     )
@@ -74,7 +75,13 @@ def run_part(request: Request, cwd: str, path: list[str], running: list[Any] | N
     process = start(request, cwd, path, process_group=0)
     if running is not None:
         running.append(process)
-    status = process.wait()
+    try:
+        while (status := process.poll()) is None:
+            time.sleep(0.02)  # Ray's interrupt does not end a blocking wait
+    except KeyboardInterrupt:
+        process.terminate()
+        process.wait()
+        raise
     if status == 0 and (folder / RESULT).exists():
         return Outcome(json.loads((folder / RESULT).read_text()), None)
     lines = [line for line in (folder / LOG).read_text(errors="replace").splitlines() if not line.startswith("Peak")]

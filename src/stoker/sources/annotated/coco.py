@@ -83,7 +83,7 @@ def _read(file: Location) -> Index:
                 name = name.rpartition("/")[2] if re.match(r"[A-Za-z]:/", name) else name  # of another machine's disk
                 table.add_image(entry["id"], name, entry.get("height"), entry.get("width"), more)
             else:
-                table.add_category(entry["id"], entry.get("name", entry["id"]), entry.get("keypoints"))
+                table.add_category(entry["id"], entry.get("name", entry["id"]), _keypoint_names(entry))
     return table.finish(by_id=True)
 
 
@@ -195,3 +195,9 @@ class _Reader:
         line, column = self._position(at)
         what = "the file is cut short" if at >= len(self._text.rstrip()) or what.startswith("Unterminated") else what
         return FormatError(printable(f"{self._file}, line {line + 1}, column {column + 1}: it is not JSON: {what}."))
+
+
+def _keypoint_names(category: dict[str, Any]) -> list[Any] | None:
+    if not isinstance(names := category.get("keypoints"), list | None):
+        raise ValueError("its keypoints are not a list of names")
+    return names
