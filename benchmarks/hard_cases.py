@@ -1,4 +1,4 @@
-"""Measures what the headline hides, beside every peer that can do each job. The peers install themselves."""
+"""Measures what the headline hides, beside the peers that can do each job. The peers install themselves."""
 
 import argparse
 import io
@@ -15,14 +15,15 @@ from PIL import Image, ImageOps
 
 HERE = Path(__file__).parent
 LEAN = ("mlx-data", "DALI")  # 64 of torch's worker processes would not fit a small machine
+QUICK = (*LEAN, "torch, tuned")
 
 # A case's data, workload, threads and peers.
 CASES = {
-    "cold page cache": ("plain", "cold", 2, PEERS),
-    "12 megapixels": ("large", "train", 2, PEERS),
+    "cold page cache": ("plain", "cold", 2, QUICK),
+    "12 megapixels": ("large", "train", 2, QUICK),
     "12 megapixels, draft": ("large", "draft", 2, ["torch, Pillow"]),
-    "progressive JPEG": ("progressive", "train", 2, PEERS),
-    "PNG": ("png", "train", 2, PEERS),
+    "progressive JPEG": ("progressive", "train", 2, QUICK),
+    "PNG": ("png", "train", 2, QUICK),
     "32x32 in memory": ("cifar.npy", "cifar", 2, [*LEAN, "torch, Pillow"]),
     "112x112 in RecordIO": ("faces.rec", "faces", 2, ["DALI"]),
     "16 threads": ("plain", "train", 16, LEAN),
@@ -64,7 +65,7 @@ def write(files, path):
     if path.name == "plain":
         write_distinct([file.read_bytes() for file in files], path, 2048)
     elif path.name == "large":
-        write_distinct([saved(mosaic(pictures[i:] + pictures[:i]), quality=90) for i in range(0, 128, 8)], path, 192)
+        write_distinct([saved(mosaic(pictures[i:] + pictures[:i]), quality=90) for i in range(0, 128, 8)], path, 128)
     elif path.name == "progressive":
         write_distinct([saved(picture, quality=90, progressive=True) for picture in pictures], path, 1024)
     elif path.name == "png":

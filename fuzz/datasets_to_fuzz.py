@@ -176,6 +176,18 @@ def config(folder):
     return files, lambda: [_config.as_yaml(_config.resolve(schema, {}, file, ())) for file in files]
 
 
+def png(folder):
+    """A picture that is not Pillow's is a finding too."""
+    files = written(folder, {mode: encode(picture(5, 4).convert(mode), "PNG") for mode in ("L", "RGB", "RGBA")})
+
+    def read():
+        for file in files:
+            pixels = stoker.decode(file)
+            assert file.read_bytes()[24] == 16 or np.array_equal(pixels, Image.open(file).convert("RGB"))
+
+    return files, read
+
+
 def seek_files(folder):
     """The cache's own files. Here a wrong pixel is a finding too."""
     content, recipe = jpeg(160, 120, quality=95), [stoker.ops.CenterCrop(20)]
@@ -212,6 +224,7 @@ TARGETS = {
         splits,
         prototxt,
         config,
+        png,
         seek_files,
     )
 }

@@ -52,7 +52,8 @@ def fuzz(name, seconds):
             with contextlib.suppress(stoker.StokerError):
                 read()
         except Exception as error:
-            ours = [frame for frame in traceback.extract_tb(error.__traceback__) if "/stoker/" in frame.filename]
+            frames = traceback.extract_tb(error.__traceback__)
+            ours = [frame for frame in frames if "/stoker/" in frame.filename] or frames
             kind = f"{name}-{type(error).__name__}-{Path(ours[-1].filename).stem}-{ours[-1].lineno}"
             if kind not in seen:
                 seen.add(kind)

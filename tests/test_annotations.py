@@ -143,6 +143,7 @@ def test_keypoints_trade_places_by_their_names(folder):
         (lambda text: text.replace('"category_id": 7, ', ""), "it has no 'category_id'"),
         (lambda text: text.replace('"id": 9', '"id": 10'), "image id 10 is used twice"),
         (lambda text: text.replace("in/", "elsewhere/"), "Give images="),
+        (lambda text: text.replace('"name": ', '"keypoints": 3, "name": '), "not a list of names"),
         (lambda text: '[{"image_id": 1}]', "as results are"),
         (lambda text: '{"a": ' + "[" * 10**5, "nesting"),
     ],

@@ -8,6 +8,8 @@ import pytest
 from pictures import TRAIN, epochs
 
 import stoker
+from stoker import ops
+from stoker.media.painter import Painter
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 7, 3), np.uint8)
 
@@ -118,3 +120,31 @@ def test_csv_labels_pixels_and_large_numbers(tmp_path):
     assert everything(stoker.open(tmp_path / "x.csv", label=-1))["data"].tolist() == [[25130987, 0], [3, 7]]
     with pytest.raises(stoker.FormatError, match="255 does not fit in int8"):
         stoker.open(tmp_path / "x.csv", dtype="int8")
+
+
+@pytest.mark.parametrize("shape", [(12, 20, 3), (12, 20), (12, 20, 4), (3, 12, 20)])
+@pytest.mark.parametrize("color", [None, "bgr", "gray", "list"])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        [],
+        [ops.RandomCrop((12, 20), padding=2), ops.RandomHorizontalFlip(0.3), ops.Normalize(0.4, 0.2)],
+        [ops.RandomVerticalFlip(), ops.RandomCrop(9, 1, padding_mode="reflect"), ops.RandomCrop(7), ops.Resize(11)],
+        [ops.Pad(2, 9), ops.CenterCrop(13), ops.Normalize(0.4, 0.2), ops.RandomHorizontalFlip()],
+    ],
+)
+def test_arrays_of_one_shape_get_in_bulk_what_each_gets_alone(shape, color, recipe, monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (60, *shape), np.uint8)
+    source = [(image, 1) for image in images] if color == "list" else stoker.open(images, color=color)
+    calls, paint = [], Painter.paint_arrays
+    monkeypatch.setattr(Painter, "paint_arrays", lambda *arguments: calls.append(paint(*arguments)))
+
+    def rows(batch_size):
+        loader = stoker.Loader(source, recipe, batch_size=batch_size, shuffle=True, threads=0)
+        batches = [batch for _ in range(2) for batch in loader]
+        return [(i, x.tobytes(), g) for b in batches for i, x, g in zip(b.index, b["image"], b.geometry, strict=True)]
+
+    alone = rows(1)
+    assert not calls
+    assert rows(30) == alone
+    assert calls or (shape[0], color) == (3, "list")  # those are taken for CHW

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import struct
+import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from PIL import Image, ImageOps
 
 import stoker
 from stoker import ops
-from stoker.media import pillow
+from stoker.media import pillow, png
 
 
 @pytest.fixture
@@ -38,12 +40,54 @@ def test_imagenet_files_and_their_crops_equal_pillows(imagenet, kernels, without
         np.testing.assert_array_equal(stoker.decode(path, crop=box), expected.crop(box), f"{path.name} {box}")
 
 
-@settings(max_examples=300)
+def test_imagenet_files_saved_as_progressive_equal_pillows(imagenet, kernels, without_pillow):
+    rng = np.random.default_rng(0)
+    for i, path in enumerate(imagenet[:60]):
+        content = encode(pillows(path), progressive=True, quality=41 + i, subsampling=i % 3)
+        box = random_box(rng, *(expected := pillows(content)).size)
+        np.testing.assert_array_equal(stoker.decode(content, crop=box), expected.crop(box), f"{path.name} {box}")
+
+
+def png_of(rows, width, kind, after=b""):
+    """Any bytes are some picture's filtered rows, so this needs no encoder."""
+
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    packed, header = zlib.compress(rows.tobytes()), struct.pack(">IIBB3x", width, len(rows), 8, kind)
+    chunks = [(b"IHDR", header), (b"IDAT", packed[:9]), (b"IDAT", packed[9:]), *([(b"zTXt", after)] * bool(after))]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*one) for one in [*chunks, (b"IEND", b"")])
+
+
+@pytest.mark.parametrize(("kind", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
+def test_every_png_filter_equals_pillows_and_damage_gets_its_verdict(kind, channels, kernels):
+    rng = np.random.default_rng(kind)
+    for width in range(1, 40):
+        rows = rng.integers(0, rng.choice([3, 256]), (20, 1 + width * channels), np.uint8)
+        rows[:, 0] = rng.integers(0, 5, 20)
+        content = png_of(rows, width, kind)
+        np.testing.assert_array_equal(png.plain_pixels(content), pillows(content))
+        np.testing.assert_array_equal(stoker.decode(content), pillows(content))
+        damaged = [png_of(rows, width, kind, b"key\0\1"), png_of(rows, width + 1, kind), png_of(rows + 1, width, kind)]
+        for at in rng.integers(len(content), size=20):
+            damaged += content[:at], content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
+        for content in damaged:
+            try:
+                expected = pillows(content)
+            except Exception:
+                with pytest.raises(stoker.SampleError):
+                    stoker.decode(content)
+            else:
+                np.testing.assert_array_equal(stoker.decode(content), expected)
+
+
+@settings(max_examples=500)
 @given(
     size=st.tuples(st.integers(5, 70), st.integers(1, 70)),
     sampling=st.sampled_from([0, 1, 2, "grey"]),
     options=st.fixed_dictionaries(
-        {"quality": st.integers(1, 100), "optimize": st.booleans(), "restart_marker_blocks": st.integers(0, 9)}
+        {"quality": st.integers(1, 100), "restart_marker_blocks": st.integers(0, 9)}
+        | {"optimize": st.booleans(), "progressive": st.booleans()}
     ),
     noise=st.sampled_from([0, 20, 500]),
     seed=st.integers(0, 1000),
@@ -89,9 +133,11 @@ def test_awkward_files_match_pillows_records(shared, kernels):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_mutated_jpegs_get_pillows_verdict_and_pixels_whatever_the_crop(kernels):
+@pytest.mark.parametrize("progressive", [False, True])
+def test_mutated_jpegs_get_pillows_verdict_and_pixels_whatever_the_crop(kernels, progressive):
     rng, good, bad = np.random.default_rng(1), 0, 0
-    originals = [jpeg(40, 35, i, subsampling=i % 3, restart_marker_blocks=i % 2 * 2, optimize=i > 2) for i in range(6)]
+    saved = partial(jpeg, 40, 35, progressive=progressive)
+    originals = [saved(i, subsampling=i % 3, restart_marker_blocks=i % 2 * 2, optimize=i > 2) for i in range(6)]
     for _ in range(4000):
         content = bytearray(originals[rng.integers(6)])
         for at in rng.integers(len(content), size=rng.integers(1, 3)):

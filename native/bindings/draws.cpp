@@ -1,5 +1,8 @@
 #include "core/draws.h"
 
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings/python.h"
 
 namespace stoker::bindings {
@@ -15,6 +18,21 @@ void bind_draws(nb::module_& module) {
       .def("uniform",
            [](Draws& self, double low, double high) { return low + (high - low) * self.uniform(); })
       .def("below", &Draws::below);
+
+  using Choice = std::tuple<uint64_t, uint64_t, double>;
+  module.def("outcomes", [](std::vector<uint64_t> keys, const std::vector<Choice>& choices) {
+    for (uint64_t& key : keys) {
+      Draws draws(0);
+      uint64_t outcome = 0;
+      for (size_t i = 0; i < choices.size(); ++i) {
+        const auto [op, count, chance] = choices[i];
+        if (i == 0 || op != std::get<0>(choices[i - 1])) draws = Draws(combine(key, op));
+        outcome = count ? outcome * count + draws.below(count) : outcome * 2 + (draws.uniform() < chance);
+      }
+      key = outcome;
+    }
+    return keys;
+  });
 
   module.def("permute", [](uint64_t key, uint64_t size, nb::handle array) {
     const Exported positions(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "bindings/python.h"
+#include "color/unfilter.h"
 #include "render/renderer.h"
 
 namespace stoker::bindings {
@@ -312,6 +313,21 @@ nb::tuple render_jobs(const nb::list& tuples, bool wants_entries, bool drafts) {
   return nb::make_tuple(irregular, entries, hits, seconds);
 }
 
+bool unfilter(nb::handle filtered, nb::handle array) {
+  const Exported rows(filtered, PyBUF_SIMPLE);
+  const Exported pixels(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
+  if (pixels->ndim != 3 || pixels->itemsize != 1 || pixels->shape[2] < 1 || pixels->shape[2] > 4 ||
+      rows.bytes().size != pixels.bytes().size + pixels->shape[0]) {
+    throw nb::value_error("the rows do not fit the pixels");
+  }
+  const uint8_t* in = rows.bytes().data;
+  const size_t height = pixels->shape[0], step = pixels->shape[2], row_size = pixels->shape[1] * step;
+  bool sound = false;
+  without_gil(
+      [&] { sound = color::unfilter(in, row_size, height, step, static_cast<uint8_t*>(pixels->buf)); });
+  return sound;
+}
+
 uint64_t hash_rows(nb::handle plane, uint32_t stride, uint32_t width) {
   const Exported exported(plane, PyBUF_SIMPLE);
   const Bytes bytes = exported.bytes();
@@ -342,6 +358,7 @@ void bind_render(nb::module_& module) {
   nb::class_<Target>(module, "Target").def("__init__", &make_target).def("fill", &fill_target);
   module.def("open_files", &open_files);
   module.def("read_extents", &read_extents);
+  module.def("unfilter", &unfilter);
   module.def("hash_rows", &hash_rows);
   module.def("render", &render_jobs);
 }

@@ -14,11 +14,34 @@ void pick(const uint8_t* from, ptrdiff_t stride, int width, uint8_t* to) {
   });
 }
 
+// Packed RGB, in runs of a fixed length, so that short rows are vectorised too. The last run may overlap.
+constexpr int kRun = 16;
+
+void split(const uint8_t* corner, ptrdiff_t stride, const Planes& planes) {
+  vectorised([=] {
+    for (int y = 0; y < planes.height; ++y) {
+      for (int next = 0; next < planes.width; next += kRun) {
+        const ptrdiff_t x = std::min(next, planes.width - kRun);
+        const uint8_t* in = corner + y * stride + 3 * x;
+        uint8_t runs[3][kRun];
+#pragma GCC unroll 1
+        for (ptrdiff_t i = 0; i < kRun; ++i)
+          runs[0][i] = in[3 * i], runs[1][i] = in[3 * i + 1], runs[2][i] = in[3 * i + 2];
+        for (int c = 0; c < 3; ++c) std::memcpy(planes.row(c, y) + x, runs[c], kRun);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 Planes gather(const Strided& source, const Rect& region, Buffer& memory) {
   const Planes planes = Planes::allocate(memory, region.width, region.height, source.channels);
   const ptrdiff_t step = source.x_stride;
+  if (step == 3 && source.channels == 3 && source.channel_stride == 1 && region.width >= kRun) {
+    split(source.data + region.y * source.y_stride + region.x * step, source.y_stride, planes);
+    return planes;
+  }
   const auto copy = step == 1 ? pick<1> : step == 3 ? pick<3> : step == 4 ? pick<4> : pick<0>;
   for (int y = 0; y < region.height; ++y) {
     const uint8_t* row = source.data + (region.y + y) * source.y_stride + region.x * step;

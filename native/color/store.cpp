@@ -6,7 +6,7 @@ namespace stoker::color {
 namespace {
 
 // A batch above this would only push the decoder's data out of the caches.
-constexpr size_t kStreamedSize = size_t{4} << 20;
+constexpr size_t kStreamedSize = size_t{2} << 20;
 
 // Both round to the nearest, ties to even. The values are finite.
 uint16_t to_bfloat16(float value) {

@@ -11,7 +11,9 @@ constexpr int kChromaMargin = 16;  // room for the sample that upsampling wants 
 Rect covering_mcus(const Header& header, const Rect& region, int reduction) {
   const int width = 8 * header.luma_x / reduction, height = 8 * header.luma_y / reduction;
   const int reach_x = (header.luma_x - 1) / reduction, reach_y = (header.luma_y - 1) / reduction;
-  const int left = std::max(region.x - reach_x, 0) / width, top = std::max(region.y - reach_y, 0) / height;
+  const int alignment = header.passes.empty() ? 1 : 2;  // a progression's blocks are paired once and for all
+  const int left = std::max(region.x - reach_x, 0) / width / alignment * alignment;
+  const int top = std::max(region.y - reach_y, 0) / height;
   const int right = (std::min(region.right() + reach_x, header.width) + width - 1) / width;
   const int bottom = (std::min(region.bottom() + reach_y, header.height) + height - 1) / height;
   return {left, top, right - left, bottom - top};
@@ -37,8 +39,10 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
   const Rect mcus = covering_mcus(header, region, reduction);
   const int left = mcus.x * 8 * header.luma_x / reduction, top = mcus.y * 8 * header.luma_y / reduction;
   allocate(header, mcus, reduction);
-  if (!checkpoints) notes_.resize(header.mcus());
-  Checkpoint* notes = checkpoints ? nullptr : notes_.data();
+  const bool progressive = !header.passes.empty();
+  if (progressive && !progression_.decode(header, mcus)) return {};
+  if (!checkpoints) notes_.resize(progressive ? 0 : header.mcus());
+  Checkpoint* notes = checkpoints || progressive ? nullptr : notes_.data();
 
   Cursor cursor;
   int converted = region.y;
@@ -48,8 +52,12 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
       const int nearest = start / checkpoints->spacing, mcu = nearest * checkpoints->spacing;
       if (mcu > cursor.mcu) cursor = {mcu, checkpoints->points[nearest]};
     }
-    if (!kernel.skip_mcus(scan_, cursor, start, notes)) return {};
-    if (!kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) return {};
+    if (progressive) {
+      coefficients_ = progression_.row(header, mcus.x, mcus.y + row);
+    } else if (!kernel.skip_mcus(scan_, cursor, start, notes) ||
+               !kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) {
+      return {};
+    }
     if (!(reduction > 1 ? reduce_row(header, mcus, row, reduction) : transform_row(header, mcus, row)))
       return {};
     if (header.components == 1 || reduction > 1) continue;
@@ -63,6 +71,10 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
 }
 
 bool Decoder::prepare(const Header& header) {
+  for (int c = 0; c < header.components; ++c) {
+    if (!read_steps(header.component[c].quantisation, steps_[c])) return false;
+  }
+  if (!header.passes.empty()) return true;
   scan_.stream = &stream_;
   scan_.restart_interval = header.restart_interval;
   scan_.blocks = 0;
@@ -70,7 +82,7 @@ bool Decoder::prepare(const Header& header) {
     const Component& component = header.component[c];
     const DcTable* dc = dc_tables_.get(component.dc);
     const AcTable* ac = ac_tables_.get(component.ac);
-    if (!dc || !ac || !read_steps(component.quantisation, steps_[c])) return false;
+    if (!dc || !ac) return false;
     const int across = c == 0 ? header.luma_x : 1, down = c == 0 ? header.luma_y : 1;
     for (int i = 0; i < across * down; ++i) {
       scan_.block[scan_.blocks++] = {dc, ac, c, c == 0 ? i / across : c + 1, across, i % across};

@@ -1,10 +1,11 @@
-// Decodes a region of a baseline JPEG into the very pixels that libjpeg-turbo gives.
+// Decodes a region of a JPEG into the very pixels that libjpeg-turbo gives.
 #pragma once
 
 #include <optional>
 
 #include "core/planes.h"
 #include "jpeg/kernels.h"
+#include "jpeg/progressive.h"
 
 namespace stoker::jpeg {
 
@@ -20,7 +21,7 @@ class Decoder {
   // call. Gives nothing if the file is irregular.
   //
   // With `checkpoints`, only the region is Huffman-decoded. Without, the whole scan is, and notes() then
-  // holds a checkpoint before every MCU.
+  // holds a checkpoint before every MCU. A progressive file has none.
   //
   // With a `reduction` of 2, 4 or 8, the region and the pixels are those of the reduced image.
   std::optional<Planes> decode(const Header& header, const Rect& region, const Checkpoints* checkpoints,
@@ -40,6 +41,7 @@ class Decoder {
   Steps steps_[3] = {};
   Stream stream_;
   Scan scan_;
+  Progression progression_;
   std::vector<Checkpoint> notes_;
 
   Buffer coefficient_memory_, pixel_memory_, chroma_memory_;

@@ -1,5 +1,6 @@
 #include "jpeg/header.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "core/planes.h"
@@ -12,7 +13,10 @@ using namespace std::string_view_literals;
 enum Marker : uint8_t {
   kBaselineFrame = 0xC0,
   kExtendedFrame = 0xC1,
+  kProgressiveFrame = 0xC2,
   kHuffmanTables = 0xC4,
+  kFirstRestart = 0xD0,
+  kEndOfImage = 0xD9,
   kStartOfScan = 0xDA,
   kQuantisationTables = 0xDB,
   kRestartInterval = 0xDD,
@@ -26,7 +30,8 @@ enum Marker : uint8_t {
 };
 
 constexpr size_t kMaxJpegSize = size_t{1} << 27;  // bit positions must fit in 31 bits
-constexpr int kMaxSide = 65500;                   // libjpeg's limit
+constexpr size_t kMostPasses = 100;
+constexpr int kMaxSide = 65500;  // libjpeg's limit
 
 int big_endian16(const uint8_t* bytes) { return bytes[0] << 8 | bytes[1]; }
 
@@ -47,20 +52,39 @@ bool photoshop_resources_are_sound(Bytes body) {
   return true;
 }
 
+// Where entropy-coded data ends: at a marker that is no restart, or past the file.
+size_t next_marker(Bytes file, size_t at) {
+  while (const void* found =
+             at + 1 < file.size ? std::memchr(file.data + at, 0xFF, file.size - at - 1) : nullptr) {
+    at = static_cast<const uint8_t*>(found) - file.data;
+    if (file.data[at + 1] != 0 && (file.data[at + 1] & ~7) != kFirstRestart) return at;
+    at += 2;
+  }
+  return file.size;
+}
+
 class Parser {
  public:
   std::optional<Header> parse(Bytes file) {
     if (file.size > kMaxJpegSize || !starts_with(file, "\xFF\xD8")) return {};
-    for (size_t at = 2; at + 4 <= file.size && file.data[at] == 0xFF;) {
+    for (size_t at = 2; at + 2 <= file.size && file.data[at] == 0xFF;) {
       const uint8_t marker = file.data[at + 1];
       if (marker == 0xFF) {  // a fill byte
         ++at;
         continue;
       }
+      if (marker == kEndOfImage && is_complete()) return header_;
+      if (at + 4 > file.size) return {};
       const size_t length = big_endian16(file.data + at + 2);
       if (length < 2 || at + 2 + length > file.size) return {};
       const Bytes body{file.data + at + 4, length - 2};
       at += 2 + length;
+      if (marker == kStartOfScan && progressive_) {
+        const size_t end = next_marker(file, at);
+        if (end + 2 > file.size || !read_pass(body, {file.data + at, end + 2 - at})) return {};
+        at = end;
+        continue;
+      }
       if (marker == kStartOfScan) {
         header_.scan = {file.data + at, file.size - at};
         if (!read_scan(body) || !is_grey_or_ycc()) return {};
@@ -73,9 +97,12 @@ class Parser {
 
  private:
   bool read_segment(uint8_t marker, Bytes body) {
+    if (!header_.passes.empty() && marker != kHuffmanTables && marker != kRestartInterval) return false;
     switch (marker) {
       case kBaselineFrame:
       case kExtendedFrame:
+      case kProgressiveFrame:
+        progressive_ = marker == kProgressiveFrame;
         return read_frame(body);
       case kHuffmanTables:
         return read_huffman_tables(body);
@@ -174,6 +201,45 @@ class Parser {
     return spectrum[0] == 0 && spectrum[1] == 63 && spectrum[2] == 0;
   }
 
+  bool read_pass(Bytes body, Bytes data) {
+    Pass pass;
+    pass.count = body.size ? body.data[0] : 0;
+    if (pass.count < 1 || pass.count > header_.components || body.size != size_t{4} + size_t{2} * pass.count)
+      return false;
+    const uint8_t* spectrum = body.data + body.size - 3;
+    const int earlier_shift = spectrum[2] >> 4;
+    pass.first = spectrum[0], pass.last = spectrum[1], pass.shift = spectrum[2] & 15;
+    pass.refines = earlier_shift != 0, pass.restart_interval = header_.restart_interval, pass.data = data;
+    const bool is_dc = pass.first == 0;
+    if (is_dc ? pass.last != 0 : pass.count > 1 || pass.last < pass.first || pass.last > 63) return false;
+    if (pass.shift > 12 || (pass.refines && earlier_shift != pass.shift + 1)) return false;
+    for (int i = 0, c = 0; i < pass.count; ++i, ++c) {
+      const uint8_t* entry = body.data + 1 + size_t{2} * i;
+      while (c < header_.components && ids_[c] != entry[0]) ++c;
+      if (c == header_.components || entry[1] >> 4 > 3 || (entry[1] & 15) > 3) return false;
+      pass.component[i] = c;
+      pass.table[i] = is_dc ? huffman_[0][entry[1] >> 4] : huffman_[1][entry[1] & 15];
+      header_.component[c].quantisation = quantisation_[quantisation_ids_[c]];
+      if (!header_.component[c].quantisation.data || (!pass.table[i].data && !(is_dc && pass.refines)))
+        return false;
+      if (!is_dc && !reached_[c][0]) return false;
+      for (int k = pass.first; k <= pass.last; ++k) {
+        if (reached_[c][k] != (pass.refines ? earlier_shift + 1 : 0)) return false;
+        reached_[c][k] = pass.shift + 1;
+      }
+    }
+    header_.passes.push_back(pass);
+    return header_.passes.size() <= kMostPasses;
+  }
+
+  // Where bits are missing, libjpeg guesses at them.
+  bool is_complete() const {
+    for (int c = 0; c < header_.components; ++c) {
+      if (std::count(reached_[c], reached_[c] + 64, 1) != 64) return false;
+    }
+    return !header_.passes.empty() && is_grey_or_ycc();
+  }
+
   // libjpeg's rule for what three components mean.
   bool is_grey_or_ycc() const {
     if (header_.components == 1) return true;
@@ -185,7 +251,8 @@ class Parser {
   Header header_;
   Bytes quantisation_[4], huffman_[2][4];
   uint8_t ids_[3] = {}, quantisation_ids_[3] = {};
-  bool jfif_ = false;
+  uint8_t reached_[3][64] = {};  // one more than the lowest bit of a coefficient that passes have given, or 0
+  bool jfif_ = false, progressive_ = false;
   int adobe_transform_ = -1;
 };
 

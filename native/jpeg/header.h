@@ -1,7 +1,8 @@
-// Reads a JPEG's segments up to its scan, and decides whether our decoder may take the file.
+// Reads a JPEG's segments, and decides whether our decoder may take the file.
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "core/bytes.h"
 
@@ -13,6 +14,17 @@ struct Component {
   Bytes dc, ac;        // 16 counts of codes by length, then the symbols
 };
 
+// One scan of a progressive file.
+struct Pass {
+  int count = 0, component[3] = {};
+  Bytes table[3];           // for each of those
+  int first = 0, last = 0;  // of the coefficients, in zigzag order
+  int shift = 0;            // the lowest bit that it gives
+  bool refines = false;     // it gives that bit alone
+  int restart_interval = 0;
+  Bytes data;  // with the marker that ends it
+};
+
 struct Header {
   int width = 0, height = 0;
   int components = 0;          // 1 for grey, 3 for YCbCr
@@ -20,15 +32,16 @@ struct Header {
   int restart_interval = 0;    // in MCUs
   bool may_be_turned = false;  // it has EXIF or XMP, either of which can hold an orientation
   Component component[3];
-  Bytes scan;  // from the first entropy-coded byte to the end of the file
+  Bytes scan;                // from the first entropy-coded byte to the end of the file
+  std::vector<Pass> passes;  // in place of that, if the file is progressive
 
   int mcus_x() const { return (width + 8 * luma_x - 1) / (8 * luma_x); }
   int mcus_y() const { return (height + 8 * luma_y - 1) / (8 * luma_y); }
   int mcus() const { return mcus_x() * mcus_y(); }
 };
 
-// Nothing, unless the file is a single-scan, 8-bit Huffman JPEG in grey or in YCbCr 4:4:4, 4:2:2 or 4:2:0
-// whose header gives neither libjpeg nor Pillow a reason to complain.
+// Nothing, unless the file is an 8-bit Huffman JPEG in grey or in YCbCr 4:4:4, 4:2:2 or 4:2:0, in one scan
+// or in a complete progression, whose segments give neither libjpeg nor Pillow a reason to complain.
 std::optional<Header> parse_header(Bytes file);
 
 }  // namespace stoker::jpeg

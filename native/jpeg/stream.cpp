@@ -5,12 +5,12 @@
 namespace stoker::jpeg {
 namespace {
 
-constexpr uint8_t kFirstRestart = 0xD0, kEndOfImage = 0xD9;
+constexpr uint8_t kFirstRestart = 0xD0;
 constexpr size_t kPadding = 6 * 64 * 4 + 32;  // six blocks of coefficients under 32 bits, and a refill
 
 }  // namespace
 
-bool Stream::assign(Bytes scan, size_t restarts) {
+bool Stream::assign(Bytes scan, size_t restarts, uint8_t last) {
   ends_.clear();
   uint8_t* const start = buffer_.reserve(scan.size + kPadding);
   uint8_t* out = start;
@@ -24,7 +24,7 @@ bool Stream::assign(Bytes scan, size_t restarts) {
     ends_.push_back(static_cast<uint32_t>(out - start) * 8);
     if (ends_.size() > restarts) {
       std::memset(out, 0, kPadding);
-      return marker == kEndOfImage;
+      return marker == last;
     }
     if (marker != kFirstRestart + (ends_.size() - 1) % 8) return false;
   }

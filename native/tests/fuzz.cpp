@@ -103,8 +103,11 @@ void test(Bytes input) {
   decoded(file, rect, {}, best, 2 << draws.below(3));
 
   jpeg::Decoder decoder;
-  if (!decoder.decode(header, {0, 0, 1, 1}, nullptr)) return;
-  const std::string entry = jpeg::pack_entry(decoder.notes(), header, file.digest, 40 + draws.below(400));
+  std::string entry;
+  if (header.passes.empty()) {
+    if (!decoder.decode(header, {0, 0, 1, 1}, nullptr)) return;
+    entry = jpeg::pack_entry(decoder.notes(), header, file.digest, 40 + draws.below(400));
+  }
   const Content part =
       decoded(file, rect, {reinterpret_cast<const uint8_t*>(entry.data()), entry.size()}, best);
   if (whole.empty() && part.empty()) return;

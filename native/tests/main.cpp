@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iterator>
 
+#include "color/unfilter.h"
 #include "core/draws.h"
 #include "render/renderer.h"
 
@@ -107,6 +108,7 @@ Program crop(const Rect& rect) {
 
 // Fixtures are too small to earn an entry, so this gives one any budget.
 Content entry_for(const render::Encoded& file, size_t budget) {
+  if (!file.header->passes.empty()) return {};
   jpeg::Decoder decoder;
   CHECK(decoder.decode(*file.header, {0, 0, 1, 1}, nullptr));
   const std::string entry = jpeg::pack_entry(decoder.notes(), *file.header, file.digest, budget);
@@ -288,6 +290,20 @@ void regions_of_frames_equal_the_whole(Draws& draws) {
   checksum = digest({reinterpret_cast<const uint8_t*>(whole.data()), whole.size() * 4}, checksum).key;
 }
 
+void unfiltering_agrees(Draws& draws) {
+  const size_t step = between(draws, 1, 4), size = step * between(draws, 1, 30), height = 6;
+  Content rows((size + 1) * height), first;
+  for (size_t i = 0; i < rows.size(); ++i) rows[i] = draws.below(i % (size + 1) ? 256 : 5);
+  for (const Isa isa : supported_isas()) {
+    select_isa(isa);
+    Content pixels(size * height);
+    CHECK(color::unfilter(rows.data(), size, height, step, pixels.data()));
+    if (first.empty()) first = pixels;
+    CHECK(pixels == first);
+  }
+  checksum = digest({first.data(), first.size()}, checksum).key;
+}
+
 void colour_conversion_agrees_for_every_chroma() {
   for (int cb = 0; cb < 256; ++cb) {
     Content first;
@@ -327,6 +343,7 @@ int main(int count, char** arguments) {
     instruction_sets_agree_on_random_steps(fixture, draws, rounds);
   }
   for (int round = 0; round < rounds; ++round) regions_of_frames_equal_the_whole(draws);
+  for (int round = 0; round < rounds; ++round) unfiltering_agrees(draws);
   colour_conversion_agrees_for_every_chroma();
   CHECK(decoded * 20 > paths.size() * rounds);  // or the mutations test the header parser alone
   std::printf("%zu files, %zu mutations decoded, checksum %016llx\n", paths.size(), decoded,

@@ -29,6 +29,13 @@ class Draws:
     def uniform(self, low: float, high: float, /) -> float: ...
     def below(self, count: int, /) -> int: ...
 
+def outcomes(keys: list[int], choices: list[tuple[int, int, float]], /) -> list[int]:
+    """For each sample's key, a number that stands for how all the choices fall.
+
+    A choice is an op's key, then a count for `Draws.below`, or 0 and the p in `Draws.random() < p`. Choices in a row
+    with the same key draw from one stream.
+    """
+
 class KeyTable:
     """A compact map between unsigned 64-bit integers."""
 
@@ -87,6 +94,9 @@ def open_files(items: list[str | bytes | memoryview], /) -> list[File]:
 
 def read_extents(requests: list[tuple[bytes, int, int]], /) -> list[tuple[File, int, int]]:
     """Reads each (path, offset, size). Gives the bytes, and the whole file's size and modification time in ns."""
+
+def unfilter(rows: bytes | bytearray, pixels: NDArray[np.uint8], /) -> bool:
+    """Undoes a PNG's filters, into a contiguous HWC array. False if a row names none."""
 
 def hash_rows(plane: Any, stride: int, width: int, /) -> int:
     """32 bits, of the first `width` bytes in each `stride`."""

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+
 from stoker.core.errors import ConfigError
 from stoker.core.targets import NOTES, Noted
 
@@ -81,7 +83,10 @@ def as_sample(item: Any) -> Sample:
 
 
 def _locate_item(source: Source, index: int) -> Sample:
-    sample = as_sample(source[index])
+    item = source[index]
+    if type(item) is tuple and len(item) == 2 and type(item[0]) is np.ndarray:  # tiny images make this worth it
+        return {"image": tuple.__new__(Stored, (item[0], None, False, None, False)), "label": item[1]}
+    sample = as_sample(item)
     if "image" in sample:
         image = sample["image"]
         path = os.fsdecode(image) if isinstance(image, str | os.PathLike) else None

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stoker.core.batch import Trail
 from stoker.core.errors import ConfigError, SampleError, name_sample
 from stoker.core.sample import Sample, locator
+from stoker.loader.alike import Alike
 from stoker.loader.collate import blank_like, mismatch
 from stoker.loader.padding import pad_into, padded_form, padded_labels
 from stoker.loader.workshop import Workshop
@@ -158,7 +159,10 @@ class Assembly:
         faults: dict[int, SampleError] = {}
         slots: list[int] = []
         places: list[Sequence[Place]] = []
-        prepared = self._workshop.executor.prepare(list(rows.values()), painter)
+        prepared = self._workshop.executor.prepare_in_bulk(list(rows.values()), painter)
+        if isinstance(prepared, Alike):
+            self._paint_alike(rows, prepared, painter)
+            return faults
         for (slot, row), canvas in zip(rows.items(), prepared, strict=True):
             if isinstance(canvas, SampleError):
                 faults[slot] = canvas
@@ -170,6 +174,16 @@ class Assembly:
             faults[slot] = SampleError(rows[slot].index, places[number][0][0].name, fault.op, fault)
             self._done[slot] = None
         return faults
+
+    def _paint_alike(self, rows: dict[int, Row], alike: Alike, painter: Painter) -> None:
+        self._place(*next(iter(rows.items())), alike.first)  # which makes the stacks, if it is the batch's first
+        forms, jobs = (form_of(alike.first),), []
+        fits = forms == self._forms
+        for (slot, row), image, fields, (steps, trails) in zip(rows.items(), *alike[1:], strict=True):
+            own = None if fits else self._own_stacks(forms)
+            self._done[slot] = tuple.__new__(Done, (row.index, image.name, fields, forms, trails, own))
+            jobs.append((image.content, steps, (own or self._stacks)[0].target, slot if fits else 0))
+        painter.paint_arrays(jobs, alike.first.gray)
 
     def _place(self, slot: int, row: Row, canvas: Canvas) -> list[Place]:
         if canvas.views is None and canvas.source is not None and (form_of(canvas),) == self._forms:  # as a rule

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from stoker.core.errors import BadImageError, ConfigError, FormatError, SampleError, StorageError, sample_error
 from stoker.core.sample import Sample, Source, Stored, Uncut, locator
+from stoker.loader.alike import Alike, Plans
 from stoker.media.arrays import is_something_else
 from stoker.media.canvas import CLIP_FIELD, Canvas
 from stoker.media.painter import PLAN, READ, Painter
@@ -22,7 +23,7 @@ class Executor(Protocol):
 
     rows_at_once: int  # how many it had best be given
 
-    def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]: ...
+    def prepare_in_bulk(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError] | Alike: ...
     def stop(self) -> None: ...
 
 
@@ -33,8 +34,18 @@ class Preparer:
         self._source: Any = source
         self.rows_at_once = ALL_ROWS
         self._locate, self._recipe = locator(source), recipe
+        self._plans = Plans(recipe)
 
     def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
+        return self._planned(rows, self._fetched(rows, painter), painter)
+
+    def prepare_in_bulk(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError] | Alike:
+        samples, start = self._fetched(rows, painter), time.perf_counter()
+        alike = self._plans.of(rows, samples, painter)
+        painter.tally.seconds[PLAN] += time.perf_counter() - start
+        return alike or self._planned(rows, samples, painter)
+
+    def _fetched(self, rows: Sequence[Row], painter: Painter) -> list[Sample | SampleError]:
         tally, start = painter.tally, time.perf_counter()
         fetched, from_afar, size = fetch(self._locate, [row.index for row in rows])
         samples = [
@@ -44,7 +55,10 @@ class Preparer:
         tally.from_afar |= from_afar
         self.rows_at_once = max(_BYTES_AT_ONCE * len(rows) // size, 8) if size and not from_afar else ALL_ROWS
         tally.seconds[READ] += time.perf_counter() - start
+        return samples
 
+    def _planned(self, rows: Sequence[Row], samples: list[Any], painter: Painter) -> list[Canvas | SampleError]:
+        tally = painter.tally
         images = [_pop_image(sample) if type(sample) is dict else None for sample in samples]
         start, charged = time.perf_counter(), sum(tally.seconds.values())
         canvases = iter(painter.open([image for image in images if image]))

@@ -37,7 +37,7 @@ class Processes:
         self._children: set[_Child] = set()
         self._lock, self._stopped = threading.RLock(), False
 
-    def prepare(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
+    def prepare_in_bulk(self, rows: Sequence[Row], painter: Painter) -> list[Canvas | SampleError]:
         child, fresh = self._child()
         try:
             if fresh:

@@ -118,6 +118,15 @@ class Painter:
                     stack.patch(row, canvas.patches)
         return faults
 
+    def paint_arrays(self, jobs: list[tuple[NDArray[np.uint8], list[Any], Any, int]], gray: bool) -> None:
+        """Each job is an array, its steps, a stack's target and a row."""
+        self._render(
+            [
+                (array if array.ndim == 3 else array[..., None], 1, gray, None, [(steps, target, row, None)])
+                for array, steps, target, row in jobs
+            ]
+        )
+
     def pixels(self, canvas: Canvas) -> NDArray[Any]:
         stack = Stack(1, form_of(canvas)._replace(bgr=False), "NHWC", "float32" if canvas.floats else "uint8")
         if faults := self.paint([[(canvas, stack, 0)]]):

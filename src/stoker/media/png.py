@@ -1,0 +1,48 @@
+"""The pixels of a plain 8-bit PNG, by libdeflate and a vector kernel, in less than half of Pillow's time."""
+
+import struct
+
+import deflate
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _native
+
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
+_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
+_BEST_RATIO = 1032  # of deflate
+_END = b"\0\0\0\0IEND"
+
+
+def plain_pixels(content: bytes) -> NDArray[np.uint8] | None:
+    """RGB, of a file that Pillow has opened, and so has read up to the pixels. None leaves the rest to Pillow too."""
+    if not content.startswith(_START):
+        return None
+    width, height, depth, kind, *methods = struct.unpack_from(">IIBBBBB", content, len(_START))
+    if depth != 8 or kind not in _CHANNELS or any(methods) or not (packed := _image_data(content)):
+        return None
+    channels = _CHANNELS[kind]
+    size = height * (1 + width * channels)
+    if size > _BEST_RATIO * len(packed):
+        return None
+    try:
+        rows = deflate.zlib_decompress(packed, size)
+    except (deflate.DeflateError, ValueError):
+        return None
+    pixels = np.empty((height, width, channels), np.uint8)
+    if len(rows) != size or not _native.unfilter(rows, pixels):
+        return None
+    return pixels[..., :3] if channels >= 3 else np.broadcast_to(pixels[..., :1], (height, width, 3))
+
+
+def _image_data(content: bytes) -> bytes | None:
+    """None if it is animated, or if anything but the end follows."""
+    at, parts, view = len(_START) + 17, list[memoryview](), memoryview(content)
+    while at + 12 <= len(content):
+        size, name = struct.unpack_from(">I4s", content, at)
+        if name == b"IDAT":
+            parts.append(view[at + 8 : at + 8 + size])
+        elif parts or name in (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"IEND"):
+            return b"".join(parts) if content.startswith(_END, at) else None
+        at += 12 + size
+    return None
