@@ -215,8 +215,8 @@ class Parser {
     if (pass.shift > 12 || (pass.refines && earlier_shift != pass.shift + 1)) return false;
     for (int i = 0, c = 0; i < pass.count; ++i, ++c) {
       const uint8_t* entry = body.data + 1 + size_t{2} * i;
-      while (c < header_.components && ids_[c] != entry[0]) ++c;
-      if (c == header_.components || entry[1] >> 4 > 3 || (entry[1] & 15) > 3) return false;
+      while (c < 3 && ids_[c] != entry[0]) ++c;
+      if (c >= std::min(header_.components, 3) || entry[1] >> 4 > 3 || (entry[1] & 15) > 3) return false;
       pass.component[i] = c;
       pass.table[i] = is_dc ? huffman_[0][entry[1] >> 4] : huffman_[1][entry[1] & 15];
       header_.component[c].quantisation = quantisation_[quantisation_ids_[c]];

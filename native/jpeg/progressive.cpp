@@ -196,11 +196,12 @@ void Progression::allocate(const Header& header) {
 
 // All of it is read, since libjpeg refuses a file whose sums of differences overflow.
 bool Progression::decode_dc(const Header& header, const Pass& pass) {
-  const bool alone = pass.count == 1;
+  const int count = std::min(pass.count, 3);
+  const bool alone = count == 1;
   const Grid& lone = grid_[pass.component[0]];
   const int width = alone ? lone.width : header.mcus_x(), height = alone ? lone.height : header.mcus_y();
   Symbols symbols[3];
-  for (int i = 0; i < pass.count && !pass.refines; ++i) {
+  for (int i = 0; i < count && !pass.refines; ++i) {
     if (!symbols[i].assign(pass.table[i], 15)) return false;
   }
   if (!assign(stream_, pass, width * height)) return false;
@@ -208,7 +209,7 @@ bool Progression::decode_dc(const Header& header, const Pass& pass) {
   const auto visit = [&](BitReader& reader, int x, int y, bool restarts) {
     if (restarts) std::fill_n(sums, 3, 0);
     reader.refill();
-    for (int i = 0; i < pass.count; ++i) {
+    for (int i = 0; i < count; ++i) {
       const Grid& grid = grid_[pass.component[i]];
       const int across = alone ? 1 : grid.across, down = alone ? 1 : grid.down;
       for (int b = 0; b < across * down; ++b) {
@@ -218,7 +219,9 @@ bool Progression::decode_dc(const Header& header, const Pass& pass) {
           continue;
         }
         const int size = symbols[i].take(reader);
-        if (size < 0 || std::abs(sums[i] += reader.take_value(size)) > INT16_MAX >> pass.shift) return false;
+        if (size < 0) return false;
+        sums[i] += reader.take_value(size);
+        if (std::abs(sums[i]) > INT16_MAX >> pass.shift) return false;
         value = static_cast<int16_t>(sums[i] * (1 << pass.shift));
       }
     }

@@ -43,7 +43,7 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         f"Order: {describe(schedule.sampler)}{grouping}, seed {schedule.seed}; rank {rank} of {world}; "
         f"batches of {schedule.batch_size}; {steps}",
         f"Decode: only the region that the first ops need{', at a reduced scale if it is large' * settings.draft}, "
-        "for baseline JPEG; other files by Pillow",
+        "for JPEG; other files whole",
         *(
             ["Clips: one plan for all frames; video files by FFmpeg, from the nearest key frame"]
             if kind == "clips"

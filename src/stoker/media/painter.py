@@ -16,7 +16,7 @@ from stoker._native import File
 from stoker.core.errors import BadImageError
 from stoker.core.plan import shown_slice
 from stoker.core.sample import AS_STORED, Stored
-from stoker.media import pillow
+from stoker.media import pillow, png
 from stoker.media.arrays import MOST_CHANNELS, as_pixels
 from stoker.media.canvas import NEXT_IMAGE, Canvas, Reel, Scaling
 from stoker.media.reels import Shot, in_frame
@@ -67,7 +67,7 @@ class Painter:
         self.tally = Tally()
 
     def open(self, images: Sequence[Stored]) -> list[Canvas | BadImageError]:
-        """Reads files and headers. Only what needs Pillow is decoded yet."""
+        """Reads files and headers. Only what is no JPEG of ours is decoded yet."""
         start = time.perf_counter()
         contents = [_steady(image.content) if type(image.content) in _BUFFERS else image.content for image in images]
         files = iter(_native.open_files([c for c in contents if isinstance(c, _ENCODED)]))
@@ -176,7 +176,7 @@ class Painter:
         for irregular in self._render(jobs):
             file, orientation, gray, _, outputs = jobs[irregular]
             try:
-                self._render([(self._by_pillow(file, orientation != 1), 1, gray, None, outputs)])
+                self._render([(self._whole(file, orientation != 1), 1, gray, None, outputs)])
             except BadImageError as error:
                 faults[irregular] = error
         return faults
@@ -193,17 +193,19 @@ class Painter:
             raise BadImageError(
                 f"the file cannot be read: {_READ_FAULTS.get(file.error) or os.strerror(file.error)}", "read"
             )
-        pixels = self._by_pillow(file, image.orient)
+        pixels = self._whole(file, image.orient)
         canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], 3)
         return _in_gray(canvas) if image.color == AS_STORED and pillow.is_gray(file.content()) else canvas
 
-    def _by_pillow(self, file: File, orient: bool) -> NDArray[np.uint8]:
-        start = time.perf_counter()
+    def _whole(self, file: File, orient: bool) -> NDArray[np.uint8]:
+        start, content = time.perf_counter(), file.content()
         try:
-            return pillow.decode(file.content(), orient)
+            if (pixels := png.plain_pixels(content, orient)) is not None:
+                return pixels
+            self.tally.by_pillow += 1
+            return pillow.decode(content, orient)
         finally:
             self.tally.seconds[DECODE] += time.perf_counter() - start
-            self.tally.by_pillow += 1
 
     def _entry(self, source: object) -> object:
         if type(source) is not File or not (key := source.key):

@@ -11,10 +11,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from stoker._native import MAX_PIXELS
 from stoker.core.errors import BadImageError
-from stoker.media import png
 
 _LABEL_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")  # those that keep every value
-_MAY_TURN = ("exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp")
 _PROGRAMS = ("EPS", "WMF")  # Pillow would hand these to an interpreter
 
 
@@ -26,9 +24,6 @@ def decode(content: bytes, orient: bool) -> NDArray[np.uint8]:
                 raise BadImageError(f"it is an {image.format} drawing, not a picture made of pixels")
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            is_upright = not orient or image.info.keys().isdisjoint(_MAY_TURN)
-            if image.format == "PNG" and is_upright and (pixels := png.plain_pixels(content)) is not None:
-                return pixels
             image.load()
             if orient and (tag := orientation_in(image)) != 1:
                 return to_rgb(_upright(image, tag), image.format)

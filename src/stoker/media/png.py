@@ -1,22 +1,25 @@
 """The pixels of a plain 8-bit PNG, by libdeflate and a vector kernel, in less than half of Pillow's time."""
 
+import io
 import struct
 
 import deflate
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from stoker import _native
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
 _BEST_RATIO = 1032  # of deflate
+_MAY_TURN = ("exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp")
 _END = b"\0\0\0\0IEND"
 
 
-def plain_pixels(content: bytes) -> NDArray[np.uint8] | None:
-    """RGB, of a file that Pillow has opened, and so has read up to the pixels. None leaves the rest to Pillow too."""
-    if not content.startswith(_START):
+def plain_pixels(content: bytes, orient: bool = False) -> NDArray[np.uint8] | None:
+    """RGB. None leaves the file to Pillow."""
+    if not content.startswith(_START) or not _has_plain_header(content, orient):
         return None
     width, height, depth, kind, *methods = struct.unpack_from(">IIBBBBB", content, len(_START))
     if depth != 8 or kind not in _CHANNELS or any(methods) or not (packed := _image_data(content)):
@@ -33,6 +36,16 @@ def plain_pixels(content: bytes) -> NDArray[np.uint8] | None:
     if len(rows) != size or not _native.unfilter(rows, pixels):
         return None
     return pixels[..., :3] if channels >= 3 else np.broadcast_to(pixels[..., :1], (height, width, 3))
+
+
+def _has_plain_header(content: bytes, orient: bool) -> bool:
+    """Pillow reads all that comes before the pixels, so that what it objects to there is bad here too."""
+    try:
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
+            may_turn = orient and not image.info.keys().isdisjoint(_MAY_TURN)
+            return image.width * image.height <= _native.MAX_PIXELS and not may_turn
+    except Exception:
+        return False
 
 
 def _image_data(content: bytes) -> bytes | None:
