@@ -26,7 +26,7 @@ TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
 
 import containers  # noqa: E402
-from pictures import encode, jpeg, picture  # noqa: E402
+from pictures import encode, jpeg, picture, pillows  # noqa: E402
 from videos import write_video  # noqa: E402
 
 PAIRS = [(encode(picture(3, 2, label), "PNG"), label) for label in range(3)]
@@ -183,7 +183,7 @@ def png(folder):
     def read():
         for file in files:
             pixels = stoker.decode(file)
-            assert file.read_bytes()[24] == 16 or np.array_equal(pixels, Image.open(file).convert("RGB"))
+            assert file.read_bytes()[24] == 16 or np.array_equal(pixels, pillows(file.read_bytes()))
 
     return files, read
 

@@ -4,11 +4,10 @@ import importlib
 import inspect
 import pkgutil
 import re
+from pathlib import Path
 
 import stoker.compat
 from stoker.cli.main import app
-from stoker.core.batch import FieldSpec
-from stoker.core.geometry import Geometry
 from stoker.sources.formats import FORMATS, options_of
 
 FRONTS = [found.name for found in pkgutil.walk_packages(stoker.compat.__path__, "stoker.compat.")]
@@ -18,8 +17,11 @@ def surface():
     for module in ["stoker", "stoker.ops", "stoker.workflow", *(name for name in FRONTS if "._" not in name)]:
         for name in importlib.import_module(module).__all__:
             yield from lines_of(f"{module}.{name}", getattr(importlib.import_module(module), name))
-    for kind in (FieldSpec, Geometry):  # users are given these, and never make one
-        yield from lines_of(kind.__name__, kind)
+    source = stoker.open(Path(__file__).with_name("released") / "1_folder")
+    made = {"a source": source, "a batch": stoker.Loader(source).peek(), "an Array": stoker.Array()}
+    made |= {"a SampleError": stoker.SampleError(0, "", "", OSError()), "a launcher": stoker.workflow.Launcher()}
+    for name, value in made.items():
+        yield from (f"{name}: {member}" for member in (dir if value is source else vars)(value) if member[0] != "_")
     for name in FORMATS:
         yield from (f"stoker.open(format={name!r}, {option}=)" for option in options_of(name))
     for command in (name for name in app if not name.startswith("-")):
@@ -31,7 +33,7 @@ def lines_of(name, value):
     if not (callable(value) and str(getattr(value, "__module__", "")).startswith("stoker")):
         yield name
         return
-    yield name + signature_of(value)
+    yield name + signature_of(value) * (not name.endswith(("Launcher", "MXDataIter")))  # users never make these
     for kind in value.__mro__ if inspect.isclass(value) else ():
         for member in vars(kind) if kind.__module__.startswith("stoker") else ():
             if not member.startswith("_") and member not in getattr(kind, "__dataclass_fields__", ()):

@@ -10,6 +10,8 @@ import pytest
 from pictures import pillows
 from PIL import Image
 
+import stoker
+
 
 def run(*arguments, status=0):
     result = subprocess.run([sys.executable, "-m", "stoker", *map(str, arguments)], capture_output=True, text=True)
@@ -65,3 +67,15 @@ def test_index_fills_the_cache_and_clear_removes_only_that(photos, cache):
 @pytest.mark.parametrize("command", ["info", "check", "mean", "bench", "index", "preview"])
 def test_a_missing_dataset_is_one_line(command, tmp_path):
     assert run(command, tmp_path / "none", status=1) == f"error: {tmp_path}/none: No such file or directory.\n"
+
+
+def test_what_new_users_try_first(shared, tmp_path):
+    for data in ("mxnet/rec/det.rec", "caffe/db/float_lmdb"):
+        assert "Saved" in run("preview", shared / "data" / data, "-o", tmp_path / "x.png")
+    for data, hint in [
+        ("coco", "instances.json"),
+        ("coco/annotations", "COCO"),
+        ("mxnet/rec/single.idx", "single.rec"),
+    ]:
+        with pytest.raises(stoker.FormatError, match=hint):
+            stoker.open(shared / "data" / data)

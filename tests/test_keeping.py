@@ -175,17 +175,56 @@ def test_a_holder_of_a_model_stays_one_object(carry):
     assert (new.others, new.holder.count) == ([new.holder], 3)
 
 
-@pytest.mark.parametrize("held", [False, True])
-def test_zipped_loaders_resume_at_every_step(held):
+@pytest.mark.parametrize("how", ["plain", "held", "wrapped"])
+def test_zipped_loaders_resume_at_every_step(how):
     def steps(states=None):
         a, b = (stoker.Loader([{"label": i} for i in range(n)], shuffle=True, threads=0) for n in (3, 7))
         for loader, state in zip((a, b), states or (), strict=False):
             loader.load_state_dict(state)
-        other = iter(b) if held else b
-        for _ in range(a.epoch, 2):
+        other = iter(b) if how == "held" else b
+        for epoch in range(a.epoch, 2):
+            if how == "wrapped":
+                a.set_epoch(epoch), b.set_epoch(epoch)
+                other = (batch for loader in [b] for batch in loader)
             for x, y in zip(a, other, strict=False):
                 yield (x["label"].item(), y["label"].item()), (a.state_dict(), b.state_dict())
 
     whole = list(steps())
     for i, (_, states) in enumerate(whole):
         assert [labels for labels, _ in steps(states)] == [labels for labels, _ in whole[i + 1 :]]
+
+
+@pytest.mark.parametrize("make", [lambda x: np.full(2, x), lambda x: torch.full([2], x), lambda x: {"x": [x]}])
+def test_what_was_replaced_leaves_the_starts_object_alone(carry, make):
+    def build(w):
+        w.start, w.inner = make(1), np.zeros(1)
+        w.now, w.pair = w.start, (w.inner, 0)
+        w.keep(now=w.now, pair=w.pair)
+
+    old, new = made(build)
+    old.now, old.pair = make(5), (old.inner, 1)
+    old.inner += 3
+    carry(old, new)
+    assert (repr(new.start), repr(new.now)) == (repr(make(1)), repr(make(5)))
+    assert (new.pair[0] is new.inner, new.inner[0], new.pair[1]) == (True, 3, 1)
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+
+def test_freezing_new_groups_and_slots_are_restored(carry):
+    def build(w):
+        w.model, w.counter = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.BatchNorm1d(1)), Slotted()
+        w.optimizer, w.alias = torch.optim.SGD(w.model[0].parameters()), w.counter
+        w.keep(model=w.model, optimizer=w.optimizer, counter=w.counter)
+
+    old, new = made(build)
+    old.model[1].eval(), old.model[0].bias.requires_grad_(False)
+    old.optimizer.add_param_group({"params": [old.model[1].weight], "lr": 7})
+    old.counter.count = 4
+    carry(old, new)
+    assert [one.training for one in new.model] == [True, False]
+    assert [one.requires_grad for one in new.model[0].parameters()] == [True, False]
+    added = new.optimizer.param_groups[1]
+    assert (added["params"][0] is new.model[1].weight, added["lr"], new.alias.count) == (True, 7, 4)

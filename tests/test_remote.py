@@ -66,7 +66,7 @@ def server(request, folder, monkeypatch):
 
 
 def batches(source, **options):
-    recipe = TRAIN if source.format != "csv" else []
+    recipe = TRAIN if source.format != "numbers" else []
     with stoker.Loader(source, recipe, batch_size=12, shuffle=True, prefetch=0, **options) as loader:
         return epochs(loader, 1) if recipe else [str(dict(batch)) for batch in loader]
 

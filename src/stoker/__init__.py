@@ -1,8 +1,9 @@
 """stoker: a fast, repeatable training-data loader for the datasets that you already have."""
 
 from stoker import ops
-from stoker.core.batch import Batch
+from stoker.core.batch import Batch, FieldSpec
 from stoker.core.errors import ConfigError, FormatError, SampleError, StokerError
+from stoker.core.geometry import Geometry
 from stoker.core.sample import Source
 from stoker.device.array import Array, roundup
 from stoker.loader.loader import Loader
@@ -20,7 +21,9 @@ __all__ = [
     "BlockShuffle",
     "Clips",
     "ConfigError",
+    "FieldSpec",
     "FormatError",
+    "Geometry",
     "Loader",
     "RepeatFactor",
     "SampleError",

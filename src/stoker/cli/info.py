@@ -24,11 +24,12 @@ def info(data: Data, /, *, as_json: Json = False, opening: Opening = PLAIN) -> N
         facts |= {"first_video": video} if video else {}
         show_json({**facts, "fingerprint": fingerprint_of(source)})
         return
+    unnamed = "none named" if {"label", "classes"} & fields.keys() else "none, and the samples have no label"
     show_rows(
         [
             ("format", source.format),
             ("samples", f"{len(source):,}"),
-            ("classes", f"{len(classes):,}: {some_of(classes)}" if classes else "none named"),
+            ("classes", f"{len(classes):,}: {some_of(classes)}" if classes else unnamed),
             *((f"first video's {name}", value) for name, value in video.items() if value),
             *((f"field {name}", f"{field['dtype']} {field['shape'] or 'scalar'}") for name, field in fields.items()),
         ]

@@ -1,8 +1,10 @@
 """`stoker preview`."""
 
+import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 from cyclopts import Parameter, validators
 from PIL import Image
 
@@ -42,7 +44,25 @@ def preview(
     if isinstance(source, annotated.Annotated) and source._has_every_mask():
         source._masks = source._masks or True
     ops = recipe_named(recipe, size, source)
+    ops = [stoker.ops.Map(_made_showable), *ops] if _is_unusual(source) else ops
     with stoker.Loader(source, ops, batch_size=count, shuffle=True, seed=seed, shard=(0, 1), on_error="mask") as loader:
         batch = next(iter(loader))
     contact_sheet(batch, batch.valid, batch._looks, count).save(output)
     print(printable(f"Saved {len(batch.index)} samples to {output}"))
+
+
+def _is_unusual(source: Any) -> bool:
+    with contextlib.suppress(stoker.StokerError, OSError):
+        sample = {} if isinstance(source, stoker.Clips | annotated.Annotated) else source[0]
+        return np.ndim(sample.get("label", 0)) > 0 or getattr(sample.get("image"), "dtype", np.uint8) != np.uint8
+    return False
+
+
+def _made_showable(sample: dict[str, Any], _: object) -> dict[str, Any]:
+    """Floats are stretched over 8 bits, and several labels, whose number may vary, become text."""
+    if (image := sample["image"]).dtype != np.uint8:
+        image = np.nan_to_num(image[..., : 3 if image.shape[2] >= 3 else 1])
+        sample["image"] = np.interp(image, (image.min(), image.max()), (0, 255)).round().astype(np.uint8)
+    if np.ndim(sample.get("label", 0)):
+        sample["label"] = " ".join(f"{value:g}" for value in np.ravel(sample["label"])[:8])
+    return sample

@@ -69,13 +69,13 @@ class SampleError(StokerError):
         return sample_error, (self.index, self.path, self.op, self.cause)
 
 
-class _DamagedRecordError(SampleError, FormatError):
+class DamagedRecordError(SampleError, FormatError):
     pass
 
 
 def sample_error(index: int | None, path: str | None, op: str, cause: BaseException) -> SampleError:
     """For a damaged record it is a `FormatError` too, as it would have been had the opening found it."""
-    return (_DamagedRecordError if isinstance(cause, FormatError) else SampleError)(index, path, op, cause)
+    return (DamagedRecordError if isinstance(cause, FormatError) else SampleError)(index, path, op, cause)
 
 
 def damaged(file: object, offset: int, cause: str) -> FormatError:

@@ -64,7 +64,7 @@ def labelled_files(
 
 def _warn_of_surprises(path: Location, names: list[str], filled: set[str], what: str) -> None:
     if empty := [name for name in names if name not in filled]:
-        warn(f"{path}: {len(empty):,} class folders hold no {what}, among them {empty[0]!r}. Each keeps its label.")
+        warn(f"{path}: no {what} in {len(empty):,} of the class folders, such as {empty[0]!r}. Each keeps its label.")
     if all(name.isdecimal() for name in names) and names != sorted(names, key=int):
         label, name = next(
             pair for pair, due in zip(enumerate(names), sorted(names, key=int), strict=True) if pair[1] != due

@@ -14,6 +14,8 @@ from stoker.core.errors import ConfigError, FormatError, printable, warn
 from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
 from stoker.sources.annotated import coco, dicts, folders, voc, yolo
 from stoker.sources.annotated.source import Annotated
+from stoker.sources.container import exists
+from stoker.sources.container import is_folder as is_a_folder
 from stoker.sources.derived import concat
 from stoker.sources.names import UNFINISHED, has_media_suffix, is_hidden, is_image_file
 from stoker.sources.video import folders as video_folders
@@ -100,7 +102,7 @@ def open(  # noqa: A001
             raise FormatError(printable(f"{unfinished[0]} is what an interrupted conversion left. Delete it."))
         if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation", "videos", "frames", "lrcn"):
             places = [file for place in places for file in _files_in(place)]
-        name = _recognise(places[0]) if format is None else _named(format, places[0])
+        name = _recognise(places[0], "segmentation" in options) if format is None else _named(format, places[0])
         if (hint := _HINTS.get(name)) and hint[0] in options and (format is None or name == "folder"):
             name = hint[1]
         if FORMATS[name].takes_shards:
@@ -170,13 +172,17 @@ def _named(name: str, place: Location) -> str:
     return one_of("format", _ALIASES.get(name, name), FORMATS)
 
 
-def _recognise(place: Location) -> str:
+def _recognise(place: Location, has_label_images: bool) -> str:
     if is_image_file(place.head):
         raise FormatError(printable(f"{place} is one image, not a dataset. Open its folder, or use stoker.decode."))
     if not place.status.is_folder and place.size == 0:
         raise FormatError(printable(f"{place} is empty."))
+    if place.name.endswith(".idx") and exists(records := place.parent / f"{place.name[:-4]}.rec"):
+        raise FormatError(printable(f"{place} is the index of {records.name}. Open that."))
     for name, candidate in FORMATS.items():
         if candidate.recognises(place):
+            if name == "folder" and not has_label_images:
+                _check_no_coco_in(place)
             return name
     if place.head.startswith(_ZIPPED):
         raise FormatError(printable(f"{place} is compressed as a whole, so it has no random access. Unpack it first."))
@@ -185,3 +191,11 @@ def _recognise(place: Location) -> str:
             f"{place}, offset 0: {place.head[:8]!r} starts none of the formats that stoker reads: {', '.join(FORMATS)}."
         )
     )
+
+
+def _check_no_coco_in(root: Location) -> None:
+    """Or its folders would pass for classes."""
+    holder = root if root.name == "annotations" else root / "annotations"
+    names = sorted(name for name in holder.children() if name.endswith(".json")) if is_a_folder(holder) else []
+    if names and coco.is_coco(holder / names[0]):
+        raise FormatError(printable(f"{root} is a COCO dataset. Open one of {names!r:.300}, in {holder}."))

@@ -61,7 +61,7 @@ def open_leveldb(
     source = _LevelDb(place, files, index, classes, color, orient)
     source._tables = len(tables)
     for number, file in enumerate(files):
-        file.pin(with_head=number >= len(tables))  # tables may be a hundred thousand
+        file.pin(at_once=number >= len(tables))  # tables may be a hundred thousand
     return source
 
 

@@ -78,7 +78,7 @@ def open_numbers(
         data = _narrowed(data, whole=np.uint8 if are_pixels else None)
     else:
         data = as_type(place, data, dtype)
-    return Arrays("csv", place, data, labels, "NHWC", classes, color)
+    return Arrays("numbers", place, data, labels, "NHWC", classes, color)
 
 
 def read_table(file: Location, encoding: str | None = None, header: bool | None = None) -> Table:

@@ -16,7 +16,7 @@ from stoker.core.errors import FormatError, StorageError, damaged, printable
 
 HEAD_SIZE = 8192
 
-_WITNESSES, _LARGEST_WITNESS = 16, 1 << 20
+_SPREAD, _WITNESSES, _LARGEST_WITNESS = 8, 24, 1 << 20
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
 
 
@@ -116,9 +116,11 @@ class Location:
             time.sleep(wait)
         return time.time_ns() >= self._settles
 
-    def pin(self, with_head: bool = True) -> None:
+    def pin(self, at_once: bool = True) -> None:
         """Notes what the file is now, for later reads to check. The head itself is let go: shards may be many."""
-        self._witnesses = {(0, len(self.head)): zlib.crc32(self.head)} if with_head else {}
+        size = min(HEAD_SIZE, self.size)
+        spans = [((self.size - size) * i // (_SPREAD - 1), size) for i in range(_SPREAD if at_once else 0)]
+        self._witnesses = dict(zip(spans, self._checksums(spans), strict=True))
         vars(self).pop("head", None)
 
     @staticmethod
@@ -127,7 +129,9 @@ class Location:
         requests = [(file._encoded, offset, size or 0) for file, offset, size in spans]
         contents: list[memoryview | Exception] = [
             content
-            if len(content := memoryview(part)) == span.size and modified == span.file._modified and not part.error
+            if len(content := memoryview(part)) == span.size
+            and (modified, size) == (span.file._modified, span.file.status.size)
+            and not part.error
             else span.file._checked(span, part, size, modified)
             for span, (part, size, modified) in zip(spans, _native.read_extents(requests), strict=True)
         ]
@@ -141,7 +145,7 @@ class Location:
     def _encoded(self) -> bytes:
         return os.fsencode(self.path)
 
-    _witnesses: dict[tuple[int, int], int] | None = None  # the checksums of the first spans that were read
+    _witnesses: dict[tuple[int, int], int] | None = None  # the checksums of some blocks, and the first spans read
     _modified = _settles = 0
 
     def _checked(self, span: Span, part: _native.File, size: int, modified: int) -> memoryview | Exception:
@@ -153,7 +157,7 @@ class Location:
             return OSError(part.error, os.strerror(part.error), self.path)
         if len(content := memoryview(part)) != span.size:
             return damaged(self, span.offset, f"the file is cut short: it ends at {size:,}, within {span.size:,} bytes")
-        if modified != self._modified and self._witnesses is not None:
+        if (modified, size) != (self._modified, self.size) and self._witnesses is not None:
             # Times alone prove nothing: files are touched to keep them on scratch disks, and copied to other nodes.
             if size != self.size or not self._looks_the_same():
                 return FormatError(printable(f"{self} has changed since it was opened. Open it again."))
@@ -162,8 +166,11 @@ class Location:
 
     def _looks_the_same(self) -> bool:
         seen = dict(self._witnesses or {})
-        parts = _native.read_extents([(self._encoded, offset, size) for offset, size in seen])
-        return [zlib.crc32(memoryview(part)) for part, _, _ in parts] == list(seen.values())
+        return self._checksums(list(seen)) == list(seen.values())
+
+    def _checksums(self, spans: list[tuple[int, int]]) -> list[int]:
+        parts = _native.read_extents([(self._encoded, offset, size) for offset, size in spans])
+        return [zlib.crc32(memoryview(part)) for part, _, _ in parts]
 
 
 def settling_time(status: os.stat_result) -> int:

@@ -155,7 +155,7 @@ class Remote(Location):
     def await_settled(self) -> bool:
         return True
 
-    def pin(self, with_head: bool = True) -> None:
+    def pin(self, at_once: bool = True) -> None:
         vars(self).pop("head", None)
 
     @staticmethod

@@ -1,9 +1,10 @@
 """What kind of thing a kept object is, and what it is made of."""
 
+import copyreg
 import inspect
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,20 @@ def has_state(value: Any) -> bool:
 
 def is_record(value: Any) -> bool:
     """An object whose attributes are all that there is to it."""
-    plain = all(getattr(type(value), n) is getattr(object, n) for n in ("__reduce_ex__", "__reduce__", "__getstate__"))
-    return plain and hasattr(value, "__dict__") and not (inspect.isroutine(value) or isinstance(value, type))
+    return (
+        _is_pickled_plainly(value)
+        and hasattr(value, "__dict__")
+        and not (inspect.isroutine(value) or isinstance(value, type))
+    )
+
+
+def slots_of(value: Any) -> list[str]:
+    """The attributes of an object that has `__slots__`, and no way of its own to be pickled."""
+    return list(copyreg._slotnames(type(value))) if _is_pickled_plainly(value) else []  # type: ignore[attr-defined]
+
+
+def _is_pickled_plainly(value: Any) -> bool:
+    return all(getattr(type(value), n) is getattr(object, n) for n in ("__reduce_ex__", "__reduce__", "__getstate__"))
 
 
 def is_generator(value: Any) -> bool:
@@ -41,12 +54,12 @@ def parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from vars(value).items()
 
 
-def all_within(*values: Any) -> dict[int, Any]:
+def all_within(*values: Any, outside: Container[int] = ()) -> dict[int, Any]:
     """The values and their parts at any depth, by id."""
     found: dict[int, Any] = {}
     waiting = list(values)
     while waiting:
-        if id(value := waiting.pop()) not in found:
+        if id(value := waiting.pop()) not in found and id(value) not in outside:
             found[id(value)] = value
             waiting += (part for _, part in parts_of(value) if type(part) not in ATOMS)
     return found

@@ -1,6 +1,8 @@
 """What a workflow keeps: its state is taken for a snapshot, and put back from one."""
 
+import contextlib
 import copy
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +29,8 @@ class Kept:
         self._objects: dict[str, Any] = {}
         self._attributes: set[str] = set()
         self._shapes: dict[str, Shape] = {}
+        self._originals: dict[int, Any] = {}  # what `initialize` made, by id
+        self._group_counts: dict[Path, int] = {}
         self._sealed = False
 
     def __bool__(self) -> bool:
@@ -49,7 +53,13 @@ class Kept:
         """What has a state_dict now will have one when a later run restores."""
         outside = {id(self._workflow)}
         self._shapes = {name: _shape(value, _DEEPEST, outside) for name, value in self.current().items()}
-        self._sealed = True
+        self._sealed, links = True, self.links()
+        self._group_counts = {path: len(one.param_groups) for path, one in links.optimizers().items()}
+        values = list(self.current().values())
+        self._originals = all_within(*values, outside=links.left_alone(values))
+        for key, value in self._originals.items():
+            with contextlib.suppress(TypeError):  # so that a replaced array can be freed
+                self._originals[key] = weakref.ref(value)
 
     def links(self) -> Links:
         return Links(self._workflow, dict(_stateful(self.current(), self._shapes, ())))
@@ -59,15 +69,28 @@ class Kept:
         current, links = self.current(), self.links()
         kept = {name: _capture(value, self._shapes[name]) for name, value in current.items()}
         links.aim(list(current.values()), [state for saved in kept.values() for state in _states(saved)])
-        loose = [value for value in all_within(*current.values()).values() if is_tensor(value)]
+        live = links.left_alone(list(current.values()))
+        inside = all_within(*(w for saved in kept.values() for w in _wholes(saved)), outside=live)
+        loose = [value for value in inside.values() if is_tensor(value)]
         leaves = {id(t): t for t in [*links.tensors(), *loose] if t.is_leaf and t.grad is not None}
-        return {"kept": kept, "gradients": [(tensor, tensor.grad) for tensor in leaves.values()]}, links
+        added = {path: one.param_groups[self._group_counts.get(path) :] for path, one in links.optimizers().items()}
+        return {
+            "kept": kept,
+            "replacements": [value for value in inside.values() if not self._is_original(value)],
+            "gradients": [(tensor, tensor.grad) for tensor in leaves.values()],
+            "modes": links.modes(),
+            "added groups": {path: [group["params"] for group in groups] for path, groups in added.items()},
+        }, links
 
     def restore(self, content: dict[str, Any], links: Links) -> None:
         saved, current = content["kept"], self.current()
         if saved.keys() != current.keys():
             raise ConfigError(f"it holds {sorted(saved)}, and the workflow keeps {sorted(current)}")
-        restorer, restored = Restorer(links.left_alone(list(current.values())), links.tensors()), {}
+        live = links.left_alone(list(current.values()))
+        restorer, restored = Restorer(live, links.tensors(), content["replacements"]), {}
+        for path, optimizer in (optimizers := links.optimizers()).items():
+            for parameters in content["added groups"].get(path, ()):
+                optimizer.add_param_group({"params": parameters})
         for name, value in current.items():
             try:
                 restored[name] = _restore(restorer, value, saved[name])
@@ -79,12 +102,19 @@ class Kept:
                 setattr(self._workflow, name, new)
             elif new is not value and not _same_items(new, value):
                 raise ConfigError(f"{name} has another type or shape there. Keep it as the attribute self.{name}")
+        for optimizer in optimizers.values():
+            restorer.relinked([optimizer.param_groups, optimizer.state])
+        links.set_modes(content["modes"])
         for tensor, gradient in content["gradients"]:
             tensor = restorer.relinked(tensor)
             tensor.grad = gradient.to(tensor.device)
 
     def current(self) -> dict[str, Any]:
         return self._objects | {name: getattr(self._workflow, name) for name in self._attributes}
+
+    def _is_original(self, value: Any) -> bool:
+        known = self._originals.get(id(value))
+        return known is value or (isinstance(known, weakref.ref) and known() is value)
 
 
 def readable(saved: Saved) -> Any:
@@ -144,6 +174,15 @@ def _states(saved: Saved) -> Iterator[Any]:
     elif saved[0] == "parts":
         for part in saved[2].values():
             yield from _states(part)
+
+
+def _wholes(saved: Saved) -> Iterator[Any]:
+    if saved[0] == "whole":
+        yield saved[1]
+    elif saved[0] == "parts":
+        yield from (part for _, part in parts_of(saved[1]))
+        for part in saved[2].values():
+            yield from _wholes(part)
 
 
 def _restore(restorer: Restorer, current: Any, saved: Saved) -> Any:

@@ -27,6 +27,18 @@ class Links:
     def tensors(self) -> list[Any]:
         return [value for value in self._kept.values() if is_tensor(value)]
 
+    def modes(self) -> dict[Path, bool]:
+        """What `state_dict()` leaves out: whether each module is training, and each parameter wants a gradient."""
+        return {path: getattr(part, name) for path, part in self._kept.items() if (name := _mode_name(part))}
+
+    def set_modes(self, modes: dict[Path, bool]) -> None:
+        for path, part in self._kept.items():
+            if (name := _mode_name(part)) and modes.get(path, getattr(part, name)) != getattr(part, name):
+                setattr(part, name, modes[path])
+
+    def optimizers(self) -> dict[Path, Any]:
+        return {path: value for path, value in self._kept.items() if hasattr(value, "add_param_group")}
+
     def aim(self, wholes: list[Any], states: list[Any]) -> None:
         """Before pickling. What is kept whole, or is itself a part of a state, is saved and not referred to."""
         self._own = all_within(*states)
@@ -63,6 +75,10 @@ class Links:
         paths = {id(value): path for path, value in self._targets.items()}
         saved = all_within(*(whole for whole in wholes if paths.get(id(whole), [""])[0] == "config"))
         return {key: path for key, path in paths.items() if key not in saved}
+
+
+def _mode_name(part: Any) -> str | None:
+    return "requires_grad" if is_tensor(part) else "training" if hasattr(part, "named_modules") else None
 
 
 def _groups(config: Any, path: Path) -> dict[Path, Any]:

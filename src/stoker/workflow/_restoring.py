@@ -12,14 +12,19 @@ import numpy as np
 
 from stoker.device.array import Array
 from stoker.media.arrays import is_tensor
-from stoker.workflow._anatomy import ATOMS, SEQUENCES, filled, is_generator, is_record, memory_of
+from stoker.workflow._anatomy import ATOMS, SEQUENCES, filled, is_generator, is_record, memory_of, parts_of, slots_of
 
 
 class Restorer:
     """`value` for each thing, and then `relinked` for each result."""
 
-    def __init__(self, live: set[int], restored: Iterable[Any]) -> None:
-        """`live` has the ids of what is to be left alone, and `restored` the tensors that hold their values already."""
+    def __init__(self, live: set[int], restored: Iterable[Any], replacements: Iterable[Any]) -> None:
+        """`live` has the ids of what is to be left alone, and `restored` the tensors that hold their values already.
+
+        `replacements` are saved values that the run made itself. What the start has in their place must stay as it
+        is, since others may refer to that.
+        """
+        self._replacements = set(map(id, replacements))
         self._made: dict[int, tuple[Any, Any]] = {}  # by the saved value's id, so that what was one object stays one
         self._used: dict[int, Any] = {}
         self._live, self._filled = live, set(map(memory_of, restored))
@@ -32,6 +37,11 @@ class Restorer:
         if current is saved or type(current) is not type(saved) or type(saved) in ATOMS or id(current) in self._used:
             return saved
         if id(current) in self._live or id(saved) in self._live:
+            return saved
+        if id(saved) in self._replacements:
+            self._made[id(saved)], own = (saved, saved), dict(parts_of(current))
+            for key, part in parts_of(saved):  # which may be the start's own after all
+                self.value(own.get(key), part)
             return saved
         self._used[id(current)], self._made[id(saved)] = current, (saved, current)
         result = self._into(current, saved)
@@ -73,6 +83,10 @@ class Restorer:
         elif isinstance(current, set | bytearray):
             current.clear()
             current.update(saved) if isinstance(current, set) else current.extend(saved)
+        elif names := slots_of(current):
+            for name in [*names, *getattr(saved, "__dict__", ())]:
+                if hasattr(saved, name):
+                    object.__setattr__(current, name, self.value(getattr(current, name, None), getattr(saved, name)))
         elif isinstance(current, dict) or is_record(current):
             ours, theirs = (current, saved) if isinstance(current, dict) else (vars(current), vars(saved))
             restored = {key: self.value(ours.get(key), item) for key, item in theirs.items()}
@@ -141,6 +155,8 @@ class Restorer:
             return filled(value, changed) if changed else value
         elif isinstance(getattr(value, "__dict__", None), dict) and not isinstance(value, Array):
             self.relinked(vars(value))
+        for name in (name for name in slots_of(value) if hasattr(value, name)):
+            object.__setattr__(value, name, self.relinked(getattr(value, name)))
         return value
 
 

@@ -144,7 +144,7 @@ class _Picture(_augmentations.AugInput):
     def transform(self, tfm: Any) -> None:
         for one in _transforms.TransformList([tfm]):
             if isinstance(self.image, _Unpainted) and isinstance(one, _transforms.Planned) and _is_ours(one):
-                one.plan(self.image.canvas)
+                one._plan(self.image.canvas)
             else:
                 self.image = one.apply_image(np.asarray(self.image))
             self.sem_seg = None if self.sem_seg is None else one.apply_segmentation(self.sem_seg)

@@ -103,7 +103,7 @@ class TransformList(Transform):
 class Planned(Transform):
     """One whose change to 8-bit pixels the native core makes."""
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         raise NotImplementedError
 
     def apply_image(self, img: Array) -> Array:
@@ -129,7 +129,7 @@ class Planned(Transform):
     def _carried_out(self, img: Array, is_labels: bool) -> Array:
         pixels = np.atleast_3d(img)
         canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], pixels.shape[2])
-        self.plan(canvas, is_labels)
+        self._plan(canvas, is_labels)
         result = Painter(None).pixels(canvas)
         return result[..., 0] if img.ndim == 2 else result
 
@@ -155,7 +155,7 @@ class NoOpTransform(Transform):
 class HFlipTransform(Planned):
     width: int
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         canvas.flip(False)
 
     def apply_image(self, img: Array) -> Array:
@@ -178,7 +178,7 @@ if _theirs := real("fvcore.transforms.transform"):
 class VFlipTransform(Planned):
     height: int
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         canvas.flip(True)
 
     def apply_image(self, img: Array) -> Array:
@@ -201,7 +201,7 @@ class ResizeTransform(Planned):
     new_w: int
     interp: Any = None
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         if (canvas.height, canvas.width) != (self.h, self.w):
             raise ValueError(f"the image is {canvas.width}x{canvas.height}, and the resize is for {self.w}x{self.h}")
         canvas.resize(self.new_w, self.new_h, _filter(self.interp, is_labels), True)
@@ -229,7 +229,7 @@ class CropTransform(Planned):
     orig_w: int | None = None
     orig_h: int | None = None
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         left, top = int(self.x0), int(self.y0)
         canvas.crop(left, top, min(int(self.w), canvas.width - left), min(int(self.h), canvas.height - top))
 
@@ -264,7 +264,7 @@ class PadTransform(Planned):
     pad_value: float = 0
     seg_pad_value: int = NO_LABEL
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         canvas.pad(
             int(self.x0), int(self.y0), int(self.x1), int(self.y1), "constant", canvas.fill((int(self.pad_value),))
         )
@@ -297,7 +297,7 @@ class ExtentTransform(Planned):
     interp: Any = _BILINEAR
     fill: int = 0
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         (left, top, right, bottom), (height, width) = map(float, self.src_rect), map(int, self.output_size)
         matrix = (right - left) / width, 0, left, 0, (bottom - top) / height, top
         canvas.warp(
@@ -328,7 +328,7 @@ class RotationTransform(Planned):
         centre = size / 2 if self.center is None or self.expand else np.array(self.center)
         self._shift = (bounds / 2 if self.expand else centre) - self._linear @ centre
 
-    def plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
         a, b, c, d, e, f = np.column_stack([self._linear.T, -self._linear.T @ self._shift]).ravel().tolist()
         name = "nearest" if is_labels or self.interp == 0 else "bicubic" if self.interp in (2, 4) else "bilinear"
         canvas.warp((a, b, c, d, e, f), self.bound_w, self.bound_h, name, BLACK)
