@@ -117,4 +117,5 @@ def _common_kind(samples: list[Any]) -> tuple[Any, ...] | None:
         if image.content.dtype is not _BYTES or not GEOMETRIC.isdisjoint(sample):
             return None
         kinds.add((image.content.shape, image.color, image.channels_last))
-    return kinds.pop() if len(kinds) == 1 else None
+    kind = kinds.pop()
+    return None if kinds or len(kind[0]) > 3 else kind  # four axes make a clip
