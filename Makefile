@@ -29,7 +29,7 @@ lint: $(VENV)/.stoker $(VENV)/.tools
 test-native: build/fixtures $(VENV)/.tools
 	$(BIN)/cmake -S . -B build/sanitized -GNinja -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=ON -DSTOKER_SANITIZE=ON
 	$(BIN)/cmake --build build/sanitized
-	build/sanitized/native_tests build/fixtures
+	build/sanitized/native_tests build/fixtures 300
 
 # The same tests for aarch64, which must give the same bytes. Needs g++-aarch64-linux-gnu and qemu-user.
 test-arm: test-native

@@ -3,6 +3,7 @@
 One thread works, so that none waits for the GIL. The share of samples in which it is held is that of the time.
 """
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,7 +34,8 @@ def main(data=SHARED / "data/imagenet"):
                 flags = f"record --gil --nonblocking --format raw --rate {RATE} --duration {SECONDS} --pid {job.pid}"
                 done = subprocess.run([spy, *flags.split(), "-o", f"{scratch}/out"], check=True, capture_output=True)
                 rate = float(job.stdout.readline())
-            *_, samples, _, errors = done.stdout.split()  # a stack that moves while it is read is an error
+            # A stack that moves while it is read counts as an error.
+            samples, errors = re.search(rb"Samples: (\d+) Errors: (\d+)", done.stdout).groups()
             share = (int(samples) + int(errors)) / (RATE * SECONDS)
             rows.append([name, f"{share:.1%}", 1e6 * share / rate, rate / share, 1 / share])
     print(machine())
