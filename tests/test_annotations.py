@@ -103,6 +103,11 @@ def test_coco_as_tools_write_it(folder, monkeypatch, change, encoding):
     assert summary(stoker.open(d2.load_coco_json(path, folder), classes=[*"0123456", "café"])) == EXPECTED
 
 
+def test_a_file_of_one_long_line_is_recognised(folder):
+    """As COCO's own are."""
+    assert stoker.open(saved(folder, json.dumps({"info": "x" * 2**21} | coco()))).format == "coco"
+
+
 def test_classes_from_one_and_predictions_back(folder):
     source = stoker.open(saved(folder, coco()), first_class=1, filter_empty=True, masks="polygons")
     batch = stoker.Loader(source, [ops.Resize(90), ops.RandomHorizontalFlip(1)]).peek()

@@ -38,6 +38,7 @@ FORMATS = {
     "leveldb": Format(leveldb.is_leveldb, leveldb.open_leveldb),
     "voc": Format(voc.is_voc, voc.open_voc, shares=Annotated),
     "yolo": Format(yolo.is_yolo, yolo.open_yolo, shares=Annotated),
+    "coco": Format(coco.is_coco, coco.open_coco, shares=Annotated),  # before those that read lines: it has one
     "lrcn": Format(lrcn.is_lrcn, lrcn.open_lrcn, shares=Videos),
     "ucf101": Format(splits.is_ucf101, splits.open_ucf101, shares=Videos),
     "kinetics": Format(splits.is_kinetics, splits.open_kinetics, shares=Videos),
@@ -49,7 +50,6 @@ FORMATS = {
     "npy": Format(arrays.is_npy, arrays.open_array),
     "idx": Format(arrays.is_idx, arrays.open_idx),
     "binaryproto": Format(arrays.is_blob, arrays.open_blob),
-    "coco": Format(coco.is_coco, coco.open_coco, shares=Annotated),
     "numbers": Format(numbers.is_numbers, numbers.open_numbers),
     "list": Format(lists.is_text, lists.open_list),
     # Arguments choose these, not content.
