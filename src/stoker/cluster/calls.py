@@ -115,8 +115,10 @@ class Calls:
         finally:
             self.close()
 
-    def as_they_end(self, arguments: Iterable[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
-        """Each call's place, with its value. If the caller stops, the rest get a KeyboardInterrupt, and are awaited."""
+    def as_they_end(
+        self, arguments: Iterable[tuple[Any, ...]], ask_to_end: Callable[[], object]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each call's place, with its value. If the caller stops, the rest are asked to end, and awaited."""
         calls = [self.send(*each) for each in arguments]
         waiting = {call.copies[0]: place for place, call in enumerate(calls)}
         try:
@@ -127,7 +129,11 @@ class Calls:
                     yield place, self._reply(calls[place], copy).value
         except BaseException as error:
             if not isinstance(error, Exception):
-                self._interrupt(list(waiting))
+                ask_to_end()
+                while waiting:
+                    self._watch.tick()
+                    for copy in self._ready(list(waiting)):
+                        del waiting[copy]
             raise
         finally:
             self._open.clear()
@@ -137,15 +143,7 @@ class Calls:
     def close(self) -> None:
         for call in list(self._open.values()):
             self.drop(call)
-        if self._ray.is_initialized():
-            self._end_losers(time.monotonic())
-
-    def _interrupt(self, copies: list[Any]) -> None:
-        for copy in reversed(copies):  # those in the queue first, or they would take the room that the others leave
-            self._ray.cancel(copy)
-        for copy in copies:
-            while not self._ready([copy]):
-                self._watch.tick()
+        self._end_losers(time.monotonic())
 
     def _ready(self, copies: list[Any]) -> list[Any]:
         return list(self._blocking(self._ray.wait, copies, timeout=_POLL)[0])
@@ -196,11 +194,14 @@ class Calls:
     def _end_losers(self, before: float) -> None:
         with contextlib.suppress(IndexError):  # another thread took the last
             while self._losers[0][0] <= before:
-                self._ray.cancel(self._losers.popleft()[1], force=True)
+                _reaper().add(self._ray, [self._losers.popleft()[1]], _TIME_TO_FINISH)
 
 
 class _Reaper:
-    """Ends dropped calls that are still running when their time is up, so that stuck ones do not fill the cluster."""
+    """Ends dropped calls that are still running when their time is up, so that stuck ones do not fill the cluster.
+
+    None is cancelled at once: Ray can abort this process if a cancel crosses the call's answer.
+    """
 
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[tuple[Any, list[Any], float]] = queue.SimpleQueue()
@@ -218,7 +219,8 @@ class _Reaper:
         time.sleep(max(deadline - time.monotonic(), 0))
         with contextlib.suppress(Exception):  # the process may have left the cluster since
             for copy in copies if ray.is_initialized() else ():
-                ray.cancel(copy, force=True)
+                if not ray.wait([copy], timeout=0, fetch_local=False)[0]:
+                    ray.cancel(copy, force=True)
 
 
 _reaper = cache(_Reaper)

@@ -26,6 +26,8 @@ from stoker.workflow._run import Stopped
 
 RESULT, LOG = "result.json", "log.txt"
 
+_STOP = ".stop"  # beside the parts' folders. Ray's own gentle cancel can abort the process that asks for it.
+
 _START = "import sys; sys.path[:] = sys.argv[1:]; from stoker.workflow._launch import main; main()"
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -69,19 +71,20 @@ def run_part(request: Request, cwd: str, path: list[str], running: list[Any] | N
                 f"{os.uname().nodename} cannot see {request.file} or {folder.parent}. Put both on shared storage."
             )
         )
+    if request.cluster and (folder.parent / _STOP).exists():
+        return Outcome(None, "it was stopped")
     if not request.predicts and _snapshot_file.numbered(folder / "snapshots"):
         request = dataclasses.replace(request, snapshot=folder)
     (folder / RESULT).unlink(missing_ok=True)
     process = start(request, cwd, path, process_group=0)
     if running is not None:
         running.append(process)
-    try:
-        while (status := process.poll()) is None:
-            time.sleep(0.02)  # Ray's interrupt does not end a blocking wait
-    except KeyboardInterrupt:
-        process.terminate()
-        process.wait()
-        raise
+    while request.cluster and process.poll() is None:
+        if (folder.parent / _STOP).exists():
+            process.terminate()
+            break
+        time.sleep(0.1)
+    status = process.wait()
     if status == 0 and (folder / RESULT).exists():
         return Outcome(json.loads((folder / RESULT).read_text()), None)
     lines = [line for line in (folder / LOG).read_text(errors="replace").splitlines() if not line.startswith("Peak")]
@@ -105,9 +108,11 @@ def run_parts(whole: Request, parts: Sequence[Request]) -> Iterator[tuple[int, O
     before = signal.signal(signal.SIGTERM, stop)
     with ThreadPoolExecutor(whole.jobs) as pool:
         try:
-            if whole.cluster:
+            if whole.cluster and parts and parts[0].run_dir:
+                (marker := parts[0].run_dir.parent / _STOP).parent.mkdir(exist_ok=True)
+                marker.unlink(missing_ok=True)
                 calls = Calls(whole.cluster, lambda: run_part, {"CPU": 1, **whole.resources}, False, "the workflow")
-                yield from calls.as_they_end((part, os.getcwd(), sys.path) for part in parts)
+                yield from calls.as_they_end([(part, os.getcwd(), sys.path) for part in parts], marker.touch)
                 return
             yield from ((place, outcome) for place, outcome in enumerate(pool.map(run, parts)) if outcome)
         finally:
