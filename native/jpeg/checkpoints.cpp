@@ -58,7 +58,7 @@ uint64_t seal(Bytes rest, Digest file) { return digest(rest, combine(file.key, k
 std::string pack_entry(const std::vector<Checkpoint>& every_mcu, const Header& header, Digest file,
                        size_t budget) {
   const size_t mcus = header.mcus();
-  if (budget <= kHeadSize) return {};
+  if (header.is_progressive() || budget <= kHeadSize) return {};
   // A checkpoint takes three bytes or more, so no closer spacing fits.
   size_t spacing = std::max<size_t>(kLeastSpacing, mcus * 3 / (budget - kHeadSize));
   Layout layout;
@@ -87,7 +87,7 @@ std::string pack_entry(const std::vector<Checkpoint>& every_mcu, const Header& h
 }
 
 bool unpack_entry(Bytes entry, const Header& header, Digest file, Checkpoints& checkpoints) {
-  if (entry.size < kHeadSize) return false;
+  if (header.is_progressive() || entry.size < kHeadSize) return false;
   Layout layout;
   layout.spacing = load<int32_t>(entry.data + kSealSize);
   std::memcpy(layout.least, entry.data + kSealSize + 4, sizeof layout.least);

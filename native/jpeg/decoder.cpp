@@ -11,7 +11,8 @@ constexpr int kChromaMargin = 16;  // room for the sample that upsampling wants 
 Rect covering_mcus(const Header& header, const Rect& region, int reduction) {
   const int width = 8 * header.luma_x / reduction, height = 8 * header.luma_y / reduction;
   const int reach_x = (header.luma_x - 1) / reduction, reach_y = (header.luma_y - 1) / reduction;
-  const int alignment = header.passes.empty() ? 1 : 2;  // a progression's blocks are paired once and for all
+  const int alignment =
+      header.is_progressive() ? 2 : 1;  // a progression's blocks are paired once and for all
   const int left = std::max(region.x - reach_x, 0) / width / alignment * alignment;
   const int top = std::max(region.y - reach_y, 0) / height;
   const int right = (std::min(region.right() + reach_x, header.width) + width - 1) / width;
@@ -39,7 +40,7 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
   const Rect mcus = covering_mcus(header, region, reduction);
   const int left = mcus.x * 8 * header.luma_x / reduction, top = mcus.y * 8 * header.luma_y / reduction;
   allocate(header, mcus, reduction);
-  const bool progressive = !header.passes.empty();
+  const bool progressive = header.is_progressive();
   if (progressive && !progression_.decode(header, mcus)) return {};
   if (!checkpoints) notes_.resize(progressive ? 0 : header.mcus());
   Checkpoint* notes = checkpoints || progressive ? nullptr : notes_.data();
@@ -74,7 +75,7 @@ bool Decoder::prepare(const Header& header) {
   for (int c = 0; c < header.components; ++c) {
     if (!read_steps(header.component[c].quantisation, steps_[c])) return false;
   }
-  if (!header.passes.empty()) return true;
+  if (header.is_progressive()) return true;
   scan_.stream = &stream_;
   scan_.restart_interval = header.restart_interval;
   scan_.blocks = 0;

@@ -35,6 +35,7 @@ struct Header {
   Bytes scan;                // from the first entropy-coded byte to the end of the file
   std::vector<Pass> passes;  // in place of that, if the file is progressive
 
+  bool is_progressive() const { return !passes.empty(); }
   int mcus_x() const { return (width + 8 * luma_x - 1) / (8 * luma_x); }
   int mcus_y() const { return (height + 8 * luma_y - 1) / (8 * luma_y); }
   int mcus() const { return mcus_x() * mcus_y(); }

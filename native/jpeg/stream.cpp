@@ -5,7 +5,6 @@
 namespace stoker::jpeg {
 namespace {
 
-constexpr uint8_t kFirstRestart = 0xD0;
 constexpr size_t kPadding = 6 * 64 * 4 + 32;  // six blocks of coefficients under 32 bits, and a refill
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "jpeg/markers.h"
 
 namespace stoker::jpeg {
 
@@ -11,7 +12,7 @@ class Stream {
  public:
   // False unless the data runs to the marker `last`, past exactly `restarts` restart markers, in order.
   // This looks at the whole scan, so a cut file is found out whatever region is wanted.
-  bool assign(Bytes scan, size_t restarts, uint8_t last = 0xD9);
+  bool assign(Bytes scan, size_t restarts, uint8_t last = kEndOfImage);
 
   // Followed by enough zeros for the longest MCU, so the decoder checks its position once an MCU.
   const uint8_t* data() const { return buffer_.data(); }

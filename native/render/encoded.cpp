@@ -53,7 +53,7 @@ void Encoded::read(const OpenFile& file, uint64_t offset, uint64_t count) {
 void Encoded::borrow(Bytes content) {
   bytes = content;
   header = jpeg::parse_header(content);
-  if (header && header->passes.empty() && jpeg::entry_budget(content.size) > 0)
+  if (header && !header->is_progressive() && jpeg::entry_budget(content.size) > 0)
     digest = stoker::digest(content);
 }
 

@@ -144,7 +144,7 @@ std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outco
   const Bytes entry = place.descriptor < 0 ? place.bytes
                                            : read_range(place.descriptor, place.offset,
                                                         std::min(place.size, budget), entry_memory_);
-  outcome.used_entry = header.passes.empty() && jpeg::unpack_entry(entry, header, file.digest, checkpoints_);
+  outcome.used_entry = jpeg::unpack_entry(entry, header, file.digest, checkpoints_);
 
   const color::Orientation orientation(job.orientation);
   const Rect whole = jpeg::reduced_image(header, job.reduction);
@@ -152,7 +152,7 @@ std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outco
   std::optional<Planes> pixels =
       decoder_.decode(header, stored, outcome.used_entry ? &checkpoints_ : nullptr, job.reduction);
   if (!pixels) return {};
-  if (!outcome.used_entry && job.wants_entry && header.passes.empty()) {
+  if (!outcome.used_entry && job.wants_entry) {
     outcome.new_entry = jpeg::pack_entry(decoder_.notes(), header, file.digest, budget);
   }
   return upright(*pixels, job.orientation);

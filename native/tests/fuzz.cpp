@@ -104,7 +104,7 @@ void test(Bytes input) {
 
   jpeg::Decoder decoder;
   std::string entry;
-  if (header.passes.empty()) {
+  if (!header.is_progressive()) {
     if (!decoder.decode(header, {0, 0, 1, 1}, nullptr)) return;
     entry = jpeg::pack_entry(decoder.notes(), header, file.digest, 40 + draws.below(400));
   }

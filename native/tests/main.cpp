@@ -108,7 +108,6 @@ Program crop(const Rect& rect) {
 
 // Fixtures are too small to earn an entry, so this gives one any budget.
 Content entry_for(const render::Encoded& file, size_t budget) {
-  if (!file.header->passes.empty()) return {};
   jpeg::Decoder decoder;
   CHECK(decoder.decode(*file.header, {0, 0, 1, 1}, nullptr));
   const std::string entry = jpeg::pack_entry(decoder.notes(), *file.header, file.digest, budget);
