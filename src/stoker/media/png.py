@@ -11,6 +11,7 @@ from PIL import Image
 from stoker import _native
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
+_HEADER_END = len(_START) + 17  # with its checksum
 _CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
 _BEST_RATIO = 1032  # of deflate
 _MAY_TURN = ("exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp")
@@ -19,10 +20,12 @@ _END = b"\0\0\0\0IEND"
 
 def plain_pixels(content: bytes, orient: bool = False) -> NDArray[np.uint8] | None:
     """RGB. None leaves the file to Pillow."""
-    if not content.startswith(_START) or not _has_plain_header(content, orient):
+    if not content.startswith(_START) or len(content) < _HEADER_END:
         return None
     width, height, depth, kind, *methods = struct.unpack_from(">IIBBBBB", content, len(_START))
-    if depth != 8 or kind not in _CHANNELS or any(methods) or not (packed := _image_data(content)):
+    if depth != 8 or kind not in _CHANNELS or any(methods):
+        return None
+    if not _has_plain_header(content, orient) or not (packed := _image_data(content)):
         return None
     channels = _CHANNELS[kind]
     size = height * (1 + width * channels)
@@ -50,7 +53,7 @@ def _has_plain_header(content: bytes, orient: bool) -> bool:
 
 def _image_data(content: bytes) -> bytes | None:
     """None if it is animated, or if anything but the end follows."""
-    at, parts, view = len(_START) + 17, list[memoryview](), memoryview(content)
+    at, parts, view = _HEADER_END, list[memoryview](), memoryview(content)
     while at + 12 <= len(content):
         size, name = struct.unpack_from(">I4s", content, at)
         if name == b"IDAT":
