@@ -176,9 +176,8 @@ class Assembly:
         return faults
 
     def _paint_alike(self, rows: dict[int, Row], alike: Alike, painter: Painter) -> None:
-        self._place(*next(iter(rows.items())), alike.first)  # which makes the stacks, if it is the batch's first
         forms, jobs = (form_of(alike.first),), []
-        fits = forms == self._forms
+        fits = self._fit_stacks(forms)
         for (slot, row), image, fields, (steps, trails) in zip(rows.items(), *alike[1:], strict=True):
             own = None if fits else self._own_stacks(forms)
             self._done[slot] = tuple.__new__(Done, (row.index, image.name, fields, forms, trails, own))
@@ -192,18 +191,22 @@ class Assembly:
             return [(canvas, self._stacks[0], slot)]
         views = canvas.views or ([] if canvas.source is None else [canvas])
         forms = tuple([form_of(view) for view in views])
-        if self._forms is None and not self._settings.rows_apart:
-            with self._lock:
-                if self._forms is None:
-                    self._stacks = self._new_stacks(forms, len(self._done))
-                    self._forms = forms
         # A row that does not fit may yet be the right one: the first could turn out to be a bad file.
-        own = None if forms == self._forms else self._own_stacks(forms)
+        own = None if self._fit_stacks(forms) else self._own_stacks(forms)
         trails = [view.full_trail() for view in views]
         self._done[slot] = Done(row.index, canvas.name, canvas.fields, forms, trails, own)
         return [
             (view, stack, slot if own is None else 0) for view, stack in zip(views, own or self._stacks, strict=False)
         ]
+
+    def _fit_stacks(self, forms: tuple[Form, ...]) -> bool:
+        """Whether these go into the batch's stacks, which are made for the first row that asks."""
+        if self._forms is None and not self._settings.rows_apart:
+            with self._lock:
+                if self._forms is None:
+                    self._stacks = self._new_stacks(forms, len(self._done))
+                    self._forms = forms
+        return forms == self._forms
 
     def _blank(self, slot: int, template: Done) -> Done:
         index, known = self.step.rows[slot].index, Sample()
