@@ -9,6 +9,8 @@ from stoker import _native
 # Libraries that the tests start must not look for accelerators, updates or cloud credentials.
 os.environ.update(JAX_PLATFORMS="cpu", AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(HF_HUB_OFFLINE="1", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+# Tests run on every core, where torch's threads would spin waiting for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
