@@ -1,8 +1,8 @@
-// The extension stoker._native. Its interface is described in src/stoker/_native.pyi.
+// The extension stoker._native._core. src/stoker/_native/_core.pyi describes its interface.
 #include <nanobind/stl/string.h>
 
 #include "bindings/python.h"
-#include "core/file.h"
+#include "io/file.h"
 #include "core/planes.h"
 
 namespace {
@@ -14,7 +14,7 @@ const char* name_of(Isa isa) { return isa == Isa::avx2 ? "avx2" : isa == Isa::ne
 
 }  // namespace
 
-NB_MODULE(_native, module) {
+NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // daemon threads may rightly hold objects at exit
   module.attr("MAX_PIXELS") = kMaxPixels;
   module.attr("MAX_FILE_SIZE") = kMaxFileSize;
@@ -32,5 +32,8 @@ NB_MODULE(_native, module) {
   });
   bindings::bind_draws(module);
   bindings::bind_key_table(module);
+  bindings::bind_kernels(module);
+  bindings::bind_read(module);
+  bindings::bind_table(module);
   bindings::bind_render(module);
 }

@@ -1,21 +1,21 @@
-// Turns Python's tuples into jobs. Each call takes a list, so that the GIL changes hands once for many
-// images.
+// Renders tables of plans into targets. A call takes a whole batch, so that the GIL changes hands once for it.
 #include <nanobind/stl/vector.h>
 
-#include <cmath>
 #include <deque>
-#include <memory>
+#include <map>
+#include <mutex>
 
-#include "bindings/python.h"
-#include "color/unfilter.h"
+#include "bindings/objects.h"
+#include "core/key_table.h"
 #include "render/renderer.h"
 
 namespace stoker::bindings {
 namespace {
 
-struct File : render::Encoded {
-  std::unique_ptr<Exported> owner;  // of borrowed bytes
-};
+// Less work than this is done in the caller's thread, and a thread claims about this much, in pixels of arrays.
+constexpr size_t kInlinePixels = 1 << 19, kClaimPixels = 1 << 16;
+// A place in the seek cache is a segment's number, then the size, then the offset.
+constexpr int kOffsetBits = 26, kSizeBits = 22;
 
 struct Target {
   color::Target target;
@@ -40,85 +40,11 @@ class Fields {
     return nb::cast<T>(object());
   }
 
-  int integer() { return next<int>(); }
-
-  double real() {
-    const auto value = next<double>();
-    if (!std::isfinite(value)) throw nb::value_error("expected a finite number");
-    return value;
-  }
-
-  template <class Enum>
-  Enum choice(Enum last) {
-    const int value = integer();
-    if (value < 0 || value > static_cast<int>(last)) throw nb::value_error("a code is out of range");
-    return static_cast<Enum>(value);
-  }
-
-  resample::Axis axis() {
-    Fields f(object());
-    return {f.integer(), f.integer(), f.integer(), f.integer(), f.integer(),
-            f.integer(), f.integer(), f.integer(), f.integer()};
-  }
-
-  Fill fill() {
-    Fields f(object());
-    return {f.next<uint8_t>(), f.next<uint8_t>(), f.next<uint8_t>(), f.next<uint8_t>()};
-  }
 
  private:
   nb::handle tuple_;
   Py_ssize_t at_ = 0;
 };
-
-render::Step to_step(nb::handle tuple) {
-  enum class Kind { window, warp, blur, adjustment };
-  using resample::Filter;
-  Fields f(tuple);
-  const Kind kind = f.choice(Kind::adjustment);
-  const size_t account = f.next<uint16_t>();
-  switch (kind) {
-    case Kind::window:
-      return {resample::Window{f.axis(), f.axis(), f.choice(Filter::lanczos), f.next<bool>(),
-                               f.choice(resample::Border::symmetric), f.fill()},
-              account};
-    case Kind::warp: {
-      Fields m(f.object());
-      return {resample::Warp{{m.real(), m.real(), m.real(), m.real(), m.real(), m.real()},
-                             f.integer(),
-                             f.integer(),
-                             f.choice(Filter::bicubic),
-                             f.fill()},
-              account};
-    }
-    case Kind::blur:
-      return {resample::Blur{f.integer(), f.integer(), f.real()}, account};
-    default:
-      return {color::Adjustment{f.choice(color::Tone::offset), f.real(), f.real(), f.real()}, account};
-  }
-}
-
-int to_int(Py_ssize_t size) {
-  if (size > INT_MAX) throw nb::value_error("an array is too large");
-  return static_cast<int>(size);
-}
-
-color::Centring to_centring(nb::handle tuple, const color::Target& target, std::deque<Exported>& arrays) {
-  Fields f(tuple);
-  const Exported& mean = arrays.emplace_back(f.object(), PyBUF_STRIDES);
-  const auto scale = f.next<std::vector<float>>(), shift = f.next<std::vector<float>>();
-  const size_t channels = target.channels;
-  if (target.interleaved || target.dtype != color::DType::float32 || mean->ndim != 3 || mean->itemsize != 4 ||
-      mean->shape[0] != target.channels || mean->shape[1] != target.height ||
-      mean->shape[2] != target.width || (mean->strides[2] != 4 && target.width > 1) ||
-      scale.size() != channels || shift.size() != channels) {
-    throw nb::value_error("a mean does not fit its target");
-  }
-  color::Centring centring{static_cast<const float*>(mean->buf), mean->strides[0] / 4, mean->strides[1] / 4};
-  std::copy(scale.begin(), scale.end(), centring.scale);
-  std::copy(shift.begin(), shift.end(), centring.shift);
-  return centring;
-}
 
 color::Yuv to_frame(nb::handle tuple, std::deque<Exported>& arrays) {
   Fields f(tuple);
@@ -139,228 +65,230 @@ color::Yuv to_frame(nb::handle tuple, std::deque<Exported>& arrays) {
   return frame;
 }
 
-render::Job to_job(nb::handle tuple, bool wants_entry, std::deque<Exported>& arrays) {
-  Fields f(tuple);
-  render::Job job;
-  job.wants_entry = wants_entry;
-  if (const nb::handle source = f.object(); nb::isinstance<File>(source)) {
-    job.encoded = nb::cast<const File*>(source);
-  } else if (nb::isinstance<nb::tuple>(source)) {
-    job.frame = to_frame(source, arrays);
-  } else {
-    const Exported& array = arrays.emplace_back(source, PyBUF_STRIDES);
-    if (array->ndim != 3 || array->itemsize != 1) throw nb::value_error("pixels must be a uint8 HWC array");
-    job.array = {array.bytes().data,      array->strides[1],       array->strides[0],      array->strides[2],
-                 to_int(array->shape[1]), to_int(array->shape[0]), to_int(array->shape[2])};
-  }
-  job.orientation = f.integer();
-  job.gray = f.next<bool>();
-  if (const nb::handle entry = f.object(); nb::isinstance<nb::bytes>(entry)) {
-    job.entry.bytes = arrays.emplace_back(entry, PyBUF_SIMPLE).bytes();
-  } else if (!entry.is_none()) {
-    Fields place(entry);
-    job.entry = {{}, place.integer(), place.next<uint32_t>(), place.next<uint32_t>()};
-  }
-  for (const nb::handle item : f.next<nb::list>()) {
-    Fields fields(item);
-    render::Output& output = job.outputs.emplace_back();
-    for (const nb::handle step : fields.next<nb::list>()) output.steps.push_back(to_step(step));
-    output.target = &fields.next<const Target&>().target;
-    output.image = fields.integer();
-    if (const nb::handle centring = fields.object(); !centring.is_none()) {
-      output.centring = to_centring(centring, *output.target, arrays);
+// One call's work. All that needs the GIL is done in gathering it.
+class Batch {
+ public:
+  Batch(const nb::list& sources, nb::handle cache) : sources_(sources), cache_(cache), job_of_(sources.size(), -1) {}
+
+  // (table, normalizations, target, count, sources, rows, images): each row of the table that has not failed goes
+  // from its source into that image of the target.
+  void add(nb::handle tuple) {
+    Fields f(tuple);
+    const Table& table = f.next<const Table&>();
+    const auto normalizations = f.next<nb::list>();
+    const color::Target& target = f.next<const Target&>().target;
+    const size_t count = f.next<size_t>();
+    const nb::handle source_numbers = f.object(), row_numbers = f.object(), image_numbers = f.object();
+    const Numbers sources(source_numbers, count), rows(row_numbers, count), images(image_numbers, count);
+    std::vector<color::Normalization> known(normalizations.size() + 1);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t row = rows.below(i, table.size()), number = table.at(kNormalization, row);
+      if (table.at(kFailed, row)) continue;
+      if (number && !known.at(number).scale) known[number] = to_normalization(normalizations[number - 1], target);
+      Source& source = source_of(sources.below(i, job_of_.size()));
+      source.job.gray = table.at(kGray, row);
+      outputs_.push_back({&table.row(row), &target, static_cast<int>(images.below(i, target.images)), known[number], source.last});
+      source.last = static_cast<int>(outputs_.size()) - 1;
+      pixels_ += static_cast<size_t>(target.width) * target.height;
     }
   }
-  return job;
+
+  nb::tuple run(Pool* pool, const Turn& turn, bool wants_entries, bool drafts) {
+    std::mutex mutex;
+    std::vector<double> seconds;
+    const auto rows = [&](size_t first, size_t end) {
+      thread_local const auto renderer = std::make_unique<render::Renderer>();
+      render::Stopwatch stopwatch;
+      std::vector<render::Output> outputs;
+      for (size_t i = first; i < end; ++i) {
+        render::Job& job = jobs_[i].job;
+        list_outputs(jobs_[i].last, outputs);
+        job.wants_entry = wants_entries;
+        job.drafts = drafts;
+        job.outputs.swap(outputs);
+        jobs_[i].outcome = renderer->run(job, stopwatch);
+        job.outputs.swap(outputs);
+      }
+      const std::lock_guard lock(mutex);
+      seconds.resize(std::max(seconds.size(), stopwatch.seconds().size()));
+      for (size_t i = 0; i < stopwatch.seconds().size(); ++i) seconds[i] += stopwatch.seconds()[i];
+      return true;
+    };
+    const size_t count = jobs_.size(), grain = decodes_ ? 1 : kClaimPixels * count / (pixels_ + 1) + 1;
+    without_gil([&] {
+      if (pool && (decodes_ || pixels_ >= kInlinePixels)) {
+        pool->run(0, count, grain, turn, false, rows);
+      } else {
+        for (size_t at = 0; at < count && !turn.cancelled; at += grain) rows(at, std::min(at + grain, count));
+      }
+    });
+
+    nb::list irregular, entries;
+    int hits = 0;
+    for (const auto& [job, number, last, outcome] : jobs_) {
+      hits += outcome.used_entry;
+      if (outcome.irregular) irregular.append(number);
+      if (const std::string& entry = outcome.new_entry; !entry.empty())
+        entries.append(nb::make_tuple(job.encoded->digest.key, nb::bytes(entry.data(), entry.size())));
+    }
+    return nb::make_tuple(irregular, entries, hits, sought_ - hits, seconds);
+  }
+
+ private:
+  struct Output {
+    const Table::Row* row;
+    const color::Target* target;
+    int image;
+    color::Normalization normalization;
+    int before;  // the same source's previous output, or -1
+  };
+
+  struct Source {
+    render::Job job;
+    size_t number = 0;
+    int last = -1;  // of its outputs
+    render::Outcome outcome;
+  };
+
+  void list_outputs(int last, std::vector<render::Output>& outputs) const {
+    size_t count = 0;
+    for (int at = last; at >= 0; at = outputs_[at].before) ++count;
+    outputs.resize(count);
+    for (int at = last; at >= 0; at = outputs_[at].before) {
+      const auto& [row, target, image, normalization, before] = outputs_[at];
+      render::Output& output = outputs[--count];
+      output.steps.assign(row->plan.steps().begin(), row->plan.steps().end());
+      output.target = target;
+      output.image = image;
+      output.normalization = normalization;
+      output.erasures = &row->erasures;
+    }
+  }
+
+  Source& source_of(size_t number) {
+    if (job_of_[number] >= 0) return jobs_[job_of_[number]];
+    if (jobs_.empty()) jobs_.reserve(job_of_.size());
+    job_of_[number] = static_cast<int>(jobs_.size());
+    Source& source = jobs_.emplace_back();
+    source.number = number;
+    render::Job& job = source.job;
+    const nb::handle object = PyList_GET_ITEM(sources_.ptr(), number);
+    if (const File* file = as_file(object)) {
+      job.encoded = file;
+      job.orientation = std::max(file->orientation, 1);
+      if (file->digest.key) job.entry = find_entry(file->digest.key);
+    } else if (PyTuple_Check(object.ptr())) {
+      Fields f(object);
+      job.frame = to_frame(f.object(), arrays_);
+      job.orientation = f.next<int>();
+    } else {
+      const Exported& array = arrays_.emplace_back(object, PyBUF_STRIDES);
+      if (!as_pixels(array, job.array)) throw nb::value_error("pixels must be a uint8 or float32 HWC array");
+      job.floats = array->itemsize == 4;
+      pixels_ += static_cast<size_t>(job.array.width) * job.array.height / 2;
+      return source;
+    }
+    decodes_ = true;
+    return source;
+  }
+
+  // The cache is (places, entries that are still to be written, a function that opens a segment).
+  render::EntryPlace find_entry(uint64_t key) {
+    ++sought_;
+    if (cache_.is_none()) return {};
+    Fields f(cache_);
+    const uint64_t place = f.next<const KeyTable&>().get(key);
+    if (const auto pending = f.next<nb::dict>(); pending.size() > 0) {
+      if (PyObject* entry = PyDict_GetItem(pending.ptr(), nb::int_(key).ptr()))
+        return {arrays_.emplace_back(Fields(entry).object(), PyBUF_SIMPLE).bytes()};
+    }
+    if (!place) return {};
+    const auto [at, is_new] = segments_.try_emplace(place >> (kOffsetBits + kSizeBits));
+    auto& [file, descriptor] = at->second;
+    if (is_new) {
+      file = f.object()(at->first);
+      descriptor = file.is_none() ? -1 : nb::cast<int>(file.attr("descriptor"));
+    }
+    return {{}, descriptor, place & ((1 << kOffsetBits) - 1), place >> kOffsetBits & ((1 << kSizeBits) - 1)};
+  }
+
+  color::Normalization to_normalization(nb::handle tuple, const color::Target& target) {
+    Fields f(tuple);
+    const nb::handle given_mean = f.object();
+    const auto &scale = factors_.emplace_back(f.next<std::vector<float>>()), &shift = factors_.emplace_back(f.next<std::vector<float>>());
+    if (scale.size() != static_cast<size_t>(target.channels) || shift.size() != scale.size()) {
+      throw nb::value_error("a normalization does not fit its target");
+    }
+    if (given_mean.is_none()) return {scale.data(), shift.data()};
+    const Exported& mean = arrays_.emplace_back(given_mean, PyBUF_STRIDES);
+    if (mean->ndim != 3 || mean->itemsize != 4 || mean->shape[0] != target.channels ||
+        mean->shape[1] != target.height || mean->shape[2] != target.width ||
+        (mean->strides[2] != 4 && target.width > 1)) {
+      throw nb::value_error("a mean does not fit its target");
+    }
+    return {scale.data(), shift.data(), static_cast<const float*>(mean->buf), mean->strides[0] / 4, mean->strides[1] / 4};
+  }
+
+  const nb::list& sources_;
+  nb::handle cache_;
+  std::vector<int> job_of_;
+  std::vector<Source> jobs_;
+  std::vector<Output> outputs_;
+  std::deque<Exported> arrays_;
+  std::deque<std::vector<float>> factors_;
+  std::map<uint64_t, std::pair<nb::object, int>> segments_;
+  size_t pixels_ = 0;
+  int sought_ = 0;
+  bool decodes_ = false;
+};
+
+nb::tuple render_batch(const nb::list& sources, const nb::list& outputs, Pool* pool, const Turn& turn, nb::handle cache,
+                       bool wants_entries, bool drafts) {
+  Batch batch(sources, cache);
+  for (const nb::handle output : outputs) batch.add(output);
+  return batch.run(pool, turn, wants_entries, drafts);
 }
 
-void make_target(Target* self, nb::handle array, bool interleaved, int dtype, bool reversed,
-                 const std::vector<float>& scale, const std::vector<float>& shift, int depth) {
+void make_target(Target* self, nb::handle array, int width, int height, int channels, bool interleaved, int dtype,
+                 bool reversed, int depth) {
   auto exported = std::make_unique<Exported>(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   const Exported& view = *exported;
-  if (view->ndim != 4 || dtype < 0 || dtype > static_cast<int>(color::DType::bfloat16)) {
-    throw nb::value_error("a target has four axes and a known type");
+  if (dtype < 0 || dtype > static_cast<int>(color::DType::bfloat16) || width < 1 || height < 1 || channels < 1 || int64_t{width} * height > kMaxPixels) {
+    throw nb::value_error("a target has pixels and a known type");
   }
-  color::Target target;
-  target.data = static_cast<uint8_t*>(view->buf);
-  target.images = to_int(view->shape[0]);
-  target.height = to_int(view->shape[interleaved ? 1 : 2]);
-  target.width = to_int(view->shape[interleaved ? 2 : 3]);
-  target.channels = to_int(view->shape[interleaved ? 3 : 1]);
-  target.interleaved = interleaved;
-  target.depth = depth;
-  if (depth < 1 || target.images % depth || (interleaved && depth > 1)) {
-    throw nb::value_error("a target's depth does not fit its array");
-  }
-  target.reversed = reversed;
-  target.dtype = static_cast<color::DType>(dtype);
-  const size_t channels = target.channels;
-  if (channels < 1 || channels > kMaxChannels || scale.size() != channels || shift.size() != channels ||
+  color::Target target{static_cast<uint8_t*>(view->buf), 0, width, height, channels, interleaved, reversed,
+                       static_cast<color::DType>(dtype), depth};
+  target.images = static_cast<int>(std::min<size_t>(view->len / target.image_size(), INT_MAX));
+  if (depth < 1 || target.images % depth || (interleaved && depth > 1) ||
       static_cast<size_t>(view->itemsize) != size_of(target.dtype)) {
-    throw nb::value_error("a target's channels or type do not match its array");
+    throw nb::value_error("a target's depth or type does not fit its array");
   }
-  std::copy(scale.begin(), scale.end(), target.scale);
-  std::copy(shift.begin(), shift.end(), target.shift);
   new (self) Target{target, std::move(exported)};
 }
 
-void fill_target(const Target& self, nb::handle pixels) {
+void fill_target(const Target& self, nb::handle pixels, const std::vector<float>& scale, const std::vector<float>& shift) {
   const Exported exported(pixels, PyBUF_C_CONTIGUOUS);
   const color::Target& target = self.target;
-  const size_t value_size = size_of(target.dtype);
-  if (value_size == 1 || exported.bytes().size * value_size != target.images * target.image_size()) {
+  const size_t value_size = size_of(target.dtype), channels = target.channels;
+  if (value_size == 1 || exported.bytes().size * value_size != target.images * target.image_size() ||
+      channels > kMaxChannels || scale.size() != channels || shift.size() != channels) {
     throw nb::value_error("the pixels do not fit a target of floats");
   }
   without_gil([&] {
-    const color::Centring none;
+    const color::Normalization normalization{scale.data(), shift.data()};
     Buffer scratch;
     for (int i = 0; i < target.images; ++i) {
       const uint8_t* image = exported.bytes().data + (target.image(i) - target.data) / value_size;
-      color::Store(target, i, none, scratch).put_image(image);
+      color::Store(target, i, normalization, scratch).put_image(image);
     }
   });
-}
-
-nb::list open_files(const nb::list& items) {
-  nb::list results;
-  std::vector<std::pair<File*, nb::bytes>> paths;
-  std::vector<std::pair<File*, Bytes>> contents;
-  for (const nb::handle item : items) {
-    const nb::object result = nb::type<File>()();
-    auto* file = nb::cast<File*>(result);
-    results.append(result);
-    if (!nb::isinstance<nb::str>(item)) {
-      file->owner = std::make_unique<Exported>(item, PyBUF_SIMPLE);
-      contents.emplace_back(file, file->owner->bytes());
-    } else if (PyObject* path = nullptr; PyUnicode_FSConverter(item.ptr(), static_cast<void*>(&path))) {
-      paths.emplace_back(file, nb::steal<nb::bytes>(path));
-    } else {
-      PyErr_Clear();  // a name that no file can have
-      file->error = ENOENT;
-    }
-  }
-  std::vector<const char*> names;
-  names.reserve(paths.size());
-  for (const auto& path : paths) names.push_back(path.second.c_str());
-  without_gil([&] {
-    for (size_t i = 0; i < paths.size(); ++i) paths[i].first->read(names[i]);
-    for (const auto& [file, bytes] : contents) file->borrow(bytes);
-  });
-  return results;
-}
-
-int export_file(PyObject* self, Py_buffer* view, int flags) {
-  const Bytes bytes = nb::inst_ptr<File>(self)->bytes;
-  static uint8_t nothing;
-  return PyBuffer_FillInfo(view, self, bytes.data ? const_cast<uint8_t*>(bytes.data) : &nothing,
-                           static_cast<Py_ssize_t>(bytes.size), 1, flags);
-}
-
-nb::list read_extents(const nb::list& tuples) {
-  struct Request {
-    std::string path;
-    uint64_t offset, count;
-    nb::object result;
-    File* part = nb::cast<File*>(result);
-    int64_t file_size = 0, modified_ns = 0;
-  };
-  std::vector<Request> requests;
-  for (const nb::handle tuple : tuples) {
-    Fields f(tuple);
-    requests.push_back(
-        {f.next<nb::bytes>().c_str(), f.next<uint64_t>(), f.next<uint64_t>(), nb::type<File>()()});
-  }
-  without_gil([&] {
-    for (auto at = requests.begin(); at != requests.end();) {
-      const std::string& path = at->path;
-      for (const OpenFile file(path.c_str()); at != requests.end() && at->path == path; ++at) {
-        at->part->read(file, at->offset, at->count);
-        at->file_size = file.size;
-        at->modified_ns = file.modified_ns;
-      }
-    }
-  });
-  nb::list results;
-  for (const Request& request : requests) {
-    results.append(nb::make_tuple(request.result, request.file_size, request.modified_ns));
-  }
-  return results;
-}
-
-nb::tuple render_jobs(const nb::list& tuples, bool wants_entries, bool drafts) {
-  std::deque<Exported> arrays;
-  std::vector<render::Job> jobs;
-  for (const nb::handle tuple : tuples)
-    jobs.emplace_back(to_job(tuple, wants_entries, arrays)).drafts = drafts;
-  std::vector<render::Outcome> outcomes;
-  std::vector<double> seconds;
-  without_gil([&] {
-    thread_local const auto renderer = std::make_unique<render::Renderer>();
-    render::Stopwatch stopwatch;
-    for (const render::Job& job : jobs) outcomes.push_back(renderer->run(job, stopwatch));
-    seconds = stopwatch.seconds();
-  });
-
-  nb::list irregular, entries;
-  int hits = 0;
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    const auto& [is_irregular, used_entry, entry] = outcomes[i];
-    hits += used_entry;
-    if (is_irregular) irregular.append(i);
-    if (!entry.empty())
-      entries.append(nb::make_tuple(jobs[i].encoded->digest.key, nb::bytes(entry.data(), entry.size())));
-  }
-  return nb::make_tuple(irregular, entries, hits, seconds);
-}
-
-bool unfilter(nb::handle filtered, nb::handle array) {
-  const Exported rows(filtered, PyBUF_SIMPLE);
-  const Exported pixels(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
-  if (pixels->ndim != 3 || pixels->itemsize != 1 || pixels->shape[2] < 1 || pixels->shape[2] > 4 ||
-      rows.bytes().size != pixels.bytes().size + pixels->shape[0]) {
-    throw nb::value_error("the rows do not fit the pixels");
-  }
-  const uint8_t* in = rows.bytes().data;
-  const size_t height = pixels->shape[0], step = pixels->shape[2], row_size = pixels->shape[1] * step;
-  bool sound = false;
-  without_gil(
-      [&] { sound = color::unfilter(in, row_size, height, step, static_cast<uint8_t*>(pixels->buf)); });
-  return sound;
-}
-
-uint64_t hash_rows(nb::handle plane, uint32_t stride, uint32_t width) {
-  const Exported exported(plane, PyBUF_SIMPLE);
-  const Bytes bytes = exported.bytes();
-  if (!width || width > stride) throw nb::value_error("rows must fit their stride");
-  uint64_t hash = 0;
-  for (size_t at = 0; at + width <= bytes.size; at += stride)
-    hash = combine(hash, digest({bytes.data + at, width}).key);
-  return hash >> 32;
 }
 
 }  // namespace
 
 void bind_render(nb::module_& module) {
-  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(export_file)}, {0, nullptr}};
-  nb::class_<File>(module, "File", nb::type_slots(slots))
-      .def(nb::init<>())
-      .def_prop_ro("error", [](const File& self) { return self.error; })
-      .def_prop_ro("key", [](const File& self) { return self.digest.key; })
-      .def_prop_ro("size",
-                   [](const File& self) -> nb::object {
-                     return self.header ? nb::object(nb::make_tuple(self.header->width, self.header->height))
-                                        : nb::none();
-                   })
-      .def_prop_ro("is_gray", [](const File& self) { return self.header && self.header->components == 1; })
-      .def_prop_ro("may_be_turned",
-                   [](const File& self) { return self.header && self.header->may_be_turned; })
-      .def("content", [](const File& self) { return nb::bytes(self.bytes.data, self.bytes.size); });
   nb::class_<Target>(module, "Target").def("__init__", &make_target).def("fill", &fill_target);
-  module.def("open_files", &open_files);
-  module.def("read_extents", &read_extents);
-  module.def("unfilter", &unfilter);
-  module.def("hash_rows", &hash_rows);
-  module.def("render", &render_jobs);
+  module.def("render", &render_batch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace stoker::bindings

@@ -8,7 +8,7 @@ namespace {
 // A batch above this would only push the decoder's data out of the caches.
 constexpr size_t kStreamedSize = size_t{2} << 20;
 
-// Both round to the nearest, ties to even. The values are finite.
+// Both round to the nearest, ties to even. The values are not NaN.
 uint16_t to_bfloat16(float value) {
   const auto bits = load<uint32_t>(&value);
   return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
@@ -57,6 +57,23 @@ void convert_portable(const uint8_t* in, size_t count, const Factors& factors, D
     convert(in, count, factors, out, [](float value) { return to_bfloat16(value); });
 }
 
+void put_floats(const float* values, size_t count, DType dtype, size_t step, uint8_t* out) {
+  if (dtype == DType::float32 && step == 1) {
+    std::memcpy(out, values, count * sizeof(float));
+    return;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const auto value = load<float>(values + i);
+    if (dtype == DType::float32) {
+      put(out + 4 * step * i, value);
+    } else if (dtype == DType::float16) {
+      put<uint16_t>(out + 2 * step * i, std::isnan(value) ? 0x7E00 : to_float16(value));
+    } else {
+      put<uint16_t>(out + 2 * step * i, std::isnan(value) ? 0x7FC0 : to_bfloat16(value));
+    }
+  }
+}
+
 void centre_portable(const CentredRows& rows) {
   vectorised([rows] {
     for (ptrdiff_t y = 0; y < rows.height; ++y) {
@@ -71,22 +88,22 @@ void centre_portable(const CentredRows& rows) {
   });
 }
 
-Store::Store(const Target& target, int image, const Centring& centring, Buffer& scratch)
+Store::Store(const Target& target, int image, const Normalization& normalization, Buffer& scratch)
     : target_(target),
-      centring_(centring),
+      normalization_(normalization),
       image_(target.image(image)),
       scratch_(scratch.reserve(static_cast<size_t>(target.width) * target.channels)) {
   for (int c = 0; c < (target.interleaved ? 1 : target.channels); ++c) {
     for (int i = 0; i < Factors::kPeriod; ++i) {
       const int channel = target.interleaved ? i % target.channels : c;
-      factors_[c].scale[i] = target.scale[channel];
-      factors_[c].shift[i] = target.shift[channel];
+      factors_[c].scale[i] = normalization.scale ? normalization.scale[channel] : 1;
+      factors_[c].shift[i] = normalization.scale ? normalization.shift[channel] : 0;
     }
   }
   // Streaming pays only for whole cache lines.
   const size_t row_size = target.width * size_of(target.dtype) * (target.interleaved ? target.channels : 1);
   streams_ = active_isa() == Isa::avx2 && target.images * target.image_size() >= kStreamedSize &&
-             (centring.mean || (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0);
+             (normalization.mean || (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0);
 }
 
 Store::~Store() {
@@ -97,7 +114,7 @@ Store::~Store() {
 
 void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   const int count = target_.channels;
-  if (centring_.mean) {
+  if (normalization_.mean) {
     for (int c = 0; c < count; ++c) put_centred(y, 1, c, rows[channels == 1 ? 0 : c], 0, false);
     return;
   }
@@ -119,6 +136,17 @@ void Store::put_row(int y, const uint8_t* const* rows, int channels) {
   if (!direct) write(scratch_, width * count, factors_[0], out);
 }
 
+// Planes without gaps between their rows go in one run each, which small images gain most from.
+void Store::put_planes(const Planes& planes) {
+  if (planes.stride != static_cast<size_t>(planes.width) || target_.interleaved || normalization_.mean) {
+    return drain(planes, *this);
+  }
+  for (int c = 0, count = target_.channels; c < count; ++c) {
+    const uint8_t* plane = planes.plane[planes.channels == 1 ? 0 : target_.reversed ? count - 1 - c : c];
+    write(plane, planes.stride * planes.height, factors_[c], image_ + c * target_.channel_stride());
+  }
+}
+
 void Store::put_image(const uint8_t* pixels) const {
   const size_t value_size = size_of(target_.dtype), runs = target_.interleaved ? 1 : target_.channels;
   const size_t count = target_.image_size() / value_size / runs, whole = count - count % 96;
@@ -133,18 +161,18 @@ void Store::put_image(const uint8_t* pixels) const {
 void Store::put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
                         bool mirrored) const {
   if (target_.reversed) channel = target_.channels - 1 - channel;
-  const float* mean = centring_.mean + channel * centring_.channel_stride + y * centring_.row_stride;
+  const float* mean = normalization_.mean + channel * normalization_.channel_stride + y * normalization_.row_stride;
   float* out = reinterpret_cast<float*>(image_ + channel * target_.channel_stride()) +
                static_cast<size_t>(y) * target_.width;
   const CentredRows rows{values,
                          mean,
                          stride,
-                         centring_.row_stride,
+                         normalization_.row_stride,
                          target_.width,
                          count,
                          mirrored,
-                         centring_.scale[channel],
-                         centring_.shift[channel],
+                         normalization_.scale[channel],
+                         normalization_.shift[channel],
                          out};
 #ifdef STOKER_X86
   if (streams_ && target_.width >= 8) return centre_streaming_avx2(rows);

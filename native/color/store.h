@@ -9,14 +9,13 @@ enum class DType { uint8, float32, float16, bfloat16 };
 
 constexpr size_t size_of(DType dtype) { return dtype == DType::uint8 ? 1 : dtype == DType::float32 ? 4 : 2; }
 
-// A contiguous array of images. A float is pixel * scale + shift, rounded after each of the two operations.
+// A contiguous array of images.
 struct Target {
   uint8_t* data = nullptr;
   int images = 0, width = 0, height = 0, channels = 0;
   bool interleaved = false;  // NHWC, not NCHW
   bool reversed = false;     // BGR
   DType dtype = DType::uint8;
-  float scale[kMaxChannels] = {}, shift[kMaxChannels] = {};  // in the order stored
   int depth = 1;  // this many images in a row lie channel by channel, as the frames of a clip do in NCTHW
 
   size_t plane_size() const { return static_cast<size_t>(width) * height * size_of(dtype); }
@@ -25,11 +24,11 @@ struct Target {
   uint8_t* image(int i) const { return data + (i - i % depth) * image_size() + i % depth * plane_size(); }
 };
 
-// Replaces a planar float32 target's arithmetic for one image, with (pixel - mean) * scale + shift.
-struct Centring {
-  const float* mean = nullptr;                   // of the image's size, in the order stored; null for none
-  ptrdiff_t channel_stride = 0, row_stride = 0;  // in floats
-  float scale[kMaxChannels] = {}, shift[kMaxChannels] = {};
+// A float is (pixel - mean) * scale + shift, rounded after each operation. All is in the order stored.
+struct Normalization {
+  const float *scale = nullptr, *shift = nullptr;  // one for each channel; null leaves the values as they are
+  const float* mean = nullptr;  // of the image's size, or null for 0. It needs a planar float32 target.
+  ptrdiff_t channel_stride = 0, row_stride = 0;  // of the mean, in floats
 };
 
 // The factors for a run of values. They repeat every 24, which suits any number of channels.
@@ -41,15 +40,17 @@ struct Factors {
 // One grey plane fills every channel of the target.
 class Store final : public RowSink {
  public:
-  Store(const Target& target, int image, const Centring& centring, Buffer& scratch);
+  Store(const Target& target, int image, const Normalization& normalization, Buffer& scratch);
   ~Store() override;
 
   void put_row(int y, const uint8_t* const* rows, int channels) override;
 
+  void put_planes(const Planes& planes);
+
   // A whole image whose pixels lie as the target's will. Nothing past its end is read.
   void put_image(const uint8_t* pixels) const;
 
-  // Rows of one channel, counted in RGB order. It needs a centring.
+  // Rows of one channel, counted in RGB order. It needs a mean.
   void put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
                    bool mirrored) const;
 
@@ -57,11 +58,14 @@ class Store final : public RowSink {
   void write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const;
 
   const Target& target_;
-  const Centring& centring_;
+  const Normalization& normalization_;
   uint8_t *image_, *scratch_;
   Factors factors_[kMaxChannels] = {};
   bool streams_;
 };
+
+// Writes floats of any value, `step` values apart, rounded to the nearest of a type of floats.
+void put_floats(const float* values, size_t count, DType dtype, size_t step, uint8_t* out);
 
 void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out);
 

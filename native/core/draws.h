@@ -1,6 +1,9 @@
 // Counter-based randomness: streams of draws and permutations, each a pure function of its key.
-// What a key gives is part of the public contract, and tests/test_stability.py pins it.
+// What a key gives is part of the public contract, and tests/contract pins it.
 #pragma once
+
+#include <cmath>
+#include <utility>
 
 #include "core/hash.h"
 
@@ -17,6 +20,15 @@ class Draws {
 
   // In [0, count), with a bias below count / 2^64.
   uint64_t below(uint64_t count) { return (static_cast<__uint128_t>(bits()) * count) >> 64; }
+
+  double uniform(double low, double high) { return low + (high - low) * uniform(); }
+
+  // Two whole sides whose product is uniform in area * scale, and whose quotient is log-uniform in ratio.
+  std::pair<double, double> sides(double area, std::pair<double, double> scale, std::pair<double, double> ratio) {
+    const double product = area * uniform(scale.first, scale.second);
+    const double quotient = ratio.first * std::pow(ratio.second / ratio.first, uniform());
+    return {std::nearbyint(std::sqrt(product * quotient)), std::nearbyint(std::sqrt(product / quotient))};
+  }
 
  private:
   uint64_t state_;

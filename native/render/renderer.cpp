@@ -2,7 +2,8 @@
 
 #include <stdexcept>
 
-#include "core/file.h"
+#include "io/file.h"
+#include "render/copy.h"
 #include "render/draft.h"
 
 namespace stoker::render {
@@ -12,7 +13,7 @@ void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
 }
 
-const jpeg::Header& header_of(const Encoded& file) {
+const jpeg::Header& header_of(const io::Encoded& file) {
   if (!file.header) throw std::invalid_argument("the file is not one for this decoder");
   return *file.header;
 }
@@ -31,6 +32,9 @@ void check(const Output& output, int width, int height, int channels) {
       require(blur->radius_x >= 0 && blur->radius_x < width && blur->radius_y >= 0 &&
                   blur->radius_y < height && blur->sigma > 0,
               "a blur is wider than its image");
+    } else if (const auto* erasure = std::get_if<color::Erasure>(&step.action)) {
+      require(erasure->fits(width, height, channels), "an erased box lies outside its image");
+      channels = erasure->channels;
     } else {
       require(channels == 1 || channels == 3, "colours can be adjusted in one channel or three");
       if (std::get<color::Adjustment>(step.action).tone == color::Tone::gray) channels = 1;
@@ -42,6 +46,8 @@ void check(const Output& output, int width, int height, int channels) {
   require(output.image >= 0 && output.image < target.images && width == target.width &&
               height == target.height && (channels == target.channels || channels == 1),
           "an image does not fit its target");
+  require(!output.normalization.mean || (!target.interleaved && target.dtype == color::DType::float32),
+          "a mean needs a planar float32 target");
 }
 
 // Grey stays one plane for as long as it can, which is until a coloured fill.
@@ -57,6 +63,31 @@ Planes relative(const Planes& pixels, const Rect& held, const Rect& wanted) {
 }  // namespace
 
 Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
+  Outcome outcome;
+  if (job.floats) {
+    for (const Output& output : job.outputs) {
+      check(output, job.array.width, job.array.height, job.array.channels);
+      copy_floats(job.array, output, scratch_);
+    }
+    stopwatch.charge(Stopwatch::kStore);
+  } else {
+    outcome = render(job, stopwatch);
+  }
+  for (const Output& output : job.outputs) {
+    // A uint8 target is normalised by whoever takes it, and erased after that.
+    if (outcome.irregular || !output.erasures || output.target->dtype == color::DType::uint8) continue;
+    for (const color::Erasure& erasure : *output.erasures) {
+      require(erasure.fits(output.target->width, output.target->height, output.target->channels) &&
+                  erasure.channels == output.target->channels,
+              "an erased box lies outside its image");
+      eraser_.erase(erasure, *output.target, output.image);
+      stopwatch.charge(erasure.account);
+    }
+  }
+  return outcome;
+}
+
+Outcome Renderer::render(const Job& job, Stopwatch& stopwatch) {
   Rect whole{0, 0, job.array.width, job.array.height};
   int channels = job.array.channels;
   if (job.encoded) {
@@ -72,9 +103,12 @@ Outcome Renderer::run(const Job& job, Stopwatch& stopwatch) {
   require(!whole.empty() && channels >= 1 && channels <= kMaxChannels, "the image's shape is out of range");
   const bool to_gray = job.gray && channels == 3;
 
-  for (const Output& output : job.outputs) check(output, whole.width, whole.height, to_gray ? 1 : channels);
+  for (const Output& output : job.outputs) {
+    require(output.target->channels <= kMaxChannels, "an image does not fit its target");
+    check(output, whole.width, whole.height, to_gray ? 1 : channels);
+  }
   if (const int reduction = job.encoded && job.drafts ? reduction_for(job.outputs) : 1; reduction > 1) {
-    return run(reduced(job, reduction, whole.width, whole.height), stopwatch);
+    return render(reduced(job, reduction, whole.width, whole.height), stopwatch);
   }
   if (store_straight(job, stopwatch)) return {};
 
@@ -116,11 +150,11 @@ bool Renderer::store_straight(const Job& job, Stopwatch& stopwatch) {
   const Output& output = job.outputs[0];
   const auto* window =
       output.steps.size() == 1 ? std::get_if<resample::Window>(&output.steps[0].action) : nullptr;
-  if (!window || !output.centring.mean || array.channels != output.target->channels) return false;
+  if (!window || !output.normalization.mean || array.channels != output.target->channels) return false;
   const resample::Axis &x = window->x, &y = window->y;
   if (!x.only_crops() || !y.only_crops() || y.mirror_out) return false;
 
-  const color::Store store(*output.target, output.image, output.centring, row_memory_);
+  const color::Store store(*output.target, output.image, output.normalization, row_memory_);
   const uint8_t* corner = array.data + y.first_shown() * array.y_stride + x.first_shown();
   for (int c = 0; c < array.channels; ++c) {
     store.put_centred(0, y.size, c, corner + c * array.channel_stride, array.y_stride, x.mirror_out != 0);
@@ -133,11 +167,12 @@ bool Renderer::store_straight(const Job& job, Stopwatch& stopwatch) {
 Rect Renderer::region_for(const Output& output, const Rect& whole) {
   const auto* window =
       output.steps.empty() ? nullptr : std::get_if<resample::Window>(&output.steps[0].action);
-  return window ? resampler_.prepare(*window) : whole;
+  if (!window) return whole;
+  return is_small_copy(*window) ? copied_region(*window) : resampler_.prepare(*window);
 }
 
 std::optional<Planes> Renderer::decode(const Job& job, const Rect& region, Outcome& outcome) {
-  const Encoded& file = *job.encoded;
+  const io::Encoded& file = *job.encoded;
   const jpeg::Header& header = header_of(file);
   const size_t budget = jpeg::entry_budget(file.bytes.size);
   const EntryPlace& place = job.entry;
@@ -165,11 +200,15 @@ Planes Renderer::upright(const Planes& stored, int orientation) {
 }
 
 void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch) {
-  color::Store store(*output.target, output.image, output.centring, row_memory_);
+  color::Store store(*output.target, output.image, output.normalization, row_memory_);
   for (size_t i = 0; i < output.steps.size(); ++i) {
     const Step& step = output.steps[i];
     Buffer& memory = step_memory_[i % 2];
-    if (const auto* window = std::get_if<resample::Window>(&step.action)) {
+    const auto* window = std::get_if<resample::Window>(&step.action);
+    if (window && is_small_copy(*window)) {
+      if (i > 0) pixels = relative(pixels, {}, copied_region(*window));
+      pixels = copy_window(fit_for(pixels, window->fill), *window, memory);
+    } else if (window) {
       if (i > 0) pixels = relative(pixels, {}, resampler_.prepare(*window));
       const Planes source = fit_for(pixels, window->fill);
       if (i + 1 == output.steps.size()) {
@@ -183,6 +222,8 @@ void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch)
       pixels = resample::warp(fit_for(pixels, warp->fill), *warp, memory, scratch_);
     } else if (const auto* blur = std::get_if<resample::Blur>(&step.action)) {
       pixels = resample::blur(pixels, *blur, memory, scratch_);
+    } else if (const auto* erasure = std::get_if<color::Erasure>(&step.action)) {
+      pixels = eraser_.erase(*erasure, pixels, memory);
     } else {
       const auto& adjustment = std::get<color::Adjustment>(step.action);
       const bool tints = adjustment.tone >= color::Tone::hls && output.target->channels == 3;
@@ -191,7 +232,7 @@ void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch)
     }
     stopwatch.charge(step.account);
   }
-  drain(pixels, store);
+  store.put_planes(pixels);
   stopwatch.charge(Stopwatch::kStore);
 }
 

@@ -2,24 +2,20 @@
 #pragma once
 
 #include <chrono>
-#include <variant>
 
-#include "color/adjust.h"
 #include "color/gather.h"
 #include "color/store.h"
 #include "color/yuv.h"
 #include "jpeg/decoder.h"
-#include "render/encoded.h"
-#include "resample/blur.h"
-#include "resample/resampler.h"
-#include "resample/warp.h"
+#include "io/encoded.h"
+#include "render/plan.h"
 
 namespace stoker::render {
 
-// Seconds spent, by account. The caller numbers the accounts of steps, from kFirstStep on.
+// Seconds spent, by account. The caller numbers the accounts of steps, from 2 on.
 class Stopwatch {
  public:
-  static constexpr size_t kDecode = 0, kStore = 1, kFirstStep = 2;
+  static constexpr size_t kDecode = 0, kStore = 1;
 
   // Charges the time since the last charge.
   void charge(size_t account) {
@@ -36,16 +32,12 @@ class Stopwatch {
   std::vector<double> seconds_;
 };
 
-struct Step {
-  std::variant<resample::Window, resample::Warp, resample::Blur, color::Adjustment> action;
-  size_t account = Stopwatch::kFirstStep;
-};
-
 struct Output {
   std::vector<Step> steps;
   const color::Target* target = nullptr;
   int image = 0;
-  color::Centring centring = {};
+  color::Normalization normalization = {};
+  const std::vector<color::Erasure>* erasures = nullptr;  // of the normalised image
 };
 
 // Where a seek-cache entry may lie: in memory, or in an open file.
@@ -57,9 +49,10 @@ struct EntryPlace {
 };
 
 struct Job {
-  const Encoded* encoded = nullptr;  // with a header; or else `frame`, if that has a width; or else `array`
+  const io::Encoded* encoded = nullptr;  // with a header; or else `frame`, if that has a width; or else `array`
   color::Yuv frame;
   color::Strided array;
+  bool floats = false;  // `array` is float32, which can only be cropped and mirrored
   int orientation = 1;  // of `encoded` or `frame`
   bool gray = false;    // turn colour into grey before the steps
   bool drafts = false;  // `encoded` may be decoded at a reduced scale
@@ -82,6 +75,7 @@ class Renderer {
   Outcome run(const Job& job, Stopwatch& stopwatch);
 
  private:
+  Outcome render(const Job& job, Stopwatch& stopwatch);
   bool store_straight(const Job& job, Stopwatch& stopwatch);
   Rect region_for(const Output& output, const Rect& whole);
   std::optional<Planes> decode(const Job& job, const Rect& region, Outcome& outcome);
@@ -91,6 +85,7 @@ class Renderer {
   jpeg::Decoder decoder_;
   jpeg::Checkpoints checkpoints_;
   resample::Resampler resampler_;
+  color::Eraser eraser_;
   Buffer entry_memory_, frame_memory_, source_memory_, gray_memory_, step_memory_[2], row_memory_, scratch_;
 };
 

@@ -22,7 +22,7 @@ void require(bool condition, const char* what) {
 }
 
 // RGB, or nothing if the decoder leaves the file to Pillow.
-Content decoded(const render::Encoded& file, const Rect& rect, Bytes entry, Isa isa, int reduction = 1) {
+Content decoded(const io::Encoded& file, const Rect& rect, Bytes entry, Isa isa, int reduction = 1) {
   static render::Renderer renderer;
   select_isa(isa);
   const auto axis = [=](int start, int length) {
@@ -56,7 +56,7 @@ void test(Bytes input) {
   if (input.size < 2 || input.size - 2 < load<uint16_t>(input.data)) return;
   const uint8_t* middle = input.data + 2 + load<uint16_t>(input.data);
   const Content content(input.data + 2, middle);
-  render::Encoded file;
+  io::Encoded file;
   file.borrow({content.data(), content.size()});
   if (!file.header || int64_t{file.header->width} * file.header->height > kMostPixels) return;
   Content entry(middle, input.data + input.size);
@@ -91,7 +91,7 @@ Content pillows(Bytes file) {
 }
 
 void test(Bytes input) {
-  render::Encoded file;
+  io::Encoded file;
   file.borrow(input);
   if (!file.header || int64_t{file.header->width} * file.header->height > kMostPixels) return;
   const jpeg::Header& header = *file.header;

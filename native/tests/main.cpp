@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <thread>
 
-#include "color/unfilter.h"
+#include "png/unfilter.h"
 #include "core/draws.h"
+#include "core/pool.h"
 #include "render/renderer.h"
 
 namespace {
@@ -49,7 +51,7 @@ Content read(const std::filesystem::path& path) {
 
 int between(Draws& draws, int low, int high) { return low + static_cast<int>(draws.below(high - low + 1)); }
 
-Result run_once(const render::Encoded& file, const Program& program, const Content& entry) {
+Result run_once(const io::Encoded& file, const Program& program, const Content& entry) {
   static render::Renderer renderer;
   color::Target target{nullptr,
                        1,
@@ -58,9 +60,8 @@ Result run_once(const render::Encoded& file, const Program& program, const Conte
                        3,
                        program.interleaved,
                        false,
-                       program.dtype,
-                       {0.017f, 0.5f, -300.0f},
-                       {-2.1f, 1e-6f, 7.0f}};
+                       program.dtype};
+  const float scale[] = {0.017f, 0.5f, -300.0f}, shift[] = {-2.1f, 1e-6f, 7.0f};
   Result result;
   result.pixels.resize(target.image_size());
   target.data = result.pixels.data();
@@ -69,7 +70,7 @@ Result run_once(const render::Encoded& file, const Program& program, const Conte
   job.orientation = program.orientation;
   job.drafts = program.drafts;
   job.entry.bytes = {entry.data(), entry.size()};
-  job.outputs.push_back({program.steps, &target, 0});
+  job.outputs.push_back({program.steps, &target, 0, {scale, shift}});
   render::Stopwatch stopwatch;
   const render::Outcome outcome = renderer.run(job, stopwatch);
   result.irregular = outcome.irregular;
@@ -78,7 +79,7 @@ Result run_once(const render::Encoded& file, const Program& program, const Conte
 }
 
 // Runs on every instruction set, and checks that they agree.
-Result run(const render::Encoded& file, const Program& program, const Content& entry = {}) {
+Result run(const io::Encoded& file, const Program& program, const Content& entry = {}) {
   select_isa(Isa::portable);
   Result first = run_once(file, program, entry);
   for (const Isa isa : supported_isas()) {
@@ -107,7 +108,7 @@ Program crop(const Rect& rect) {
 }
 
 // Fixtures are too small to earn an entry, so this gives one any budget.
-Content entry_for(const render::Encoded& file, size_t budget) {
+Content entry_for(const io::Encoded& file, size_t budget) {
   jpeg::Decoder decoder;
   CHECK(decoder.decode(*file.header, {0, 0, 1, 1}, nullptr));
   const std::string entry = jpeg::pack_entry(decoder.notes(), *file.header, file.digest, budget);
@@ -116,7 +117,7 @@ Content entry_for(const render::Encoded& file, size_t budget) {
 }
 
 void crops_equal_pillows(const Fixture& fixture, Draws& draws, int rounds) {
-  render::Encoded file;
+  io::Encoded file;
   file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
   const int width = file.header->width, height = file.header->height;
   CHECK(run(file, {{}, width, height}).pixels == fixture.rgb);
@@ -152,7 +153,7 @@ int mutated_jpegs_stay_in_bounds(const Fixture& fixture, Draws& draws, int round
   int decoded = 0;
   for (int round = 0; round < rounds; ++round) {
     const Content content = mutated(fixture.jpeg, draws, 700);
-    render::Encoded file;
+    io::Encoded file;
     file.borrow({content.data(), content.size()});
     if (!file.header || int64_t{file.header->width} * file.header->height > 1 << 20) continue;
     decoded += !run(file, crop(random_rect(draws, file.header->width, file.header->height))).irregular;
@@ -161,7 +162,7 @@ int mutated_jpegs_stay_in_bounds(const Fixture& fixture, Draws& draws, int round
 }
 
 void mutated_entries_are_refused_or_harmless(const Fixture& fixture, Draws& draws, int rounds) {
-  render::Encoded file;
+  io::Encoded file;
   file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
   const Content sound = entry_for(file, 400);
   for (int round = 0; round < rounds / 2 && !sound.empty(); ++round) {
@@ -174,12 +175,12 @@ void mutated_entries_are_refused_or_harmless(const Fixture& fixture, Draws& draw
   }
 }
 
-resample::Axis random_axis(Draws& draws, int source) {
+resample::Axis random_axis(Draws& draws, int source, bool resizes) {
   resample::Axis axis{};
   axis.start = between(draws, 0, source / 2);
   axis.length = between(draws, 1, source - axis.start);
-  axis.mirror_in = between(draws, 0, 1);
-  axis.resized = draws.below(4) ? between(draws, 1, draws.below(2) ? 8 : 150) : axis.length;
+  axis.mirror_in = resizes && draws.below(2);
+  axis.resized = resizes && draws.below(4) ? between(draws, 1, draws.below(2) ? 8 : 150) : axis.length;
   axis.kept_start = between(draws, 0, axis.resized / 2);
   axis.kept = between(draws, 1, axis.resized - axis.kept_start);
   axis.mirror_out = between(draws, 0, 1);
@@ -201,10 +202,10 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
     const auto filter = static_cast<resample::Filter>(draws.below(3));
     const Fill fill{9, static_cast<uint8_t>(draws.below(2) ? 9 : 200), 9, 0};
     const auto real = [&](double reach) { return (2 * draws.uniform() - 1) * reach; };
-    const uint64_t kind = draws.below(6);
+    const uint64_t kind = draws.below(7);
     if (kind < 3) {
-      const resample::Window window{random_axis(draws, program.width),
-                                    random_axis(draws, program.height),
+      const resample::Window window{random_axis(draws, program.width, kind > 0),
+                                    random_axis(draws, program.height, kind > 0),
                                     static_cast<resample::Filter>(draws.below(6)),
                                     draws.below(3) > 0,
                                     static_cast<resample::Border>(draws.below(4)),
@@ -226,6 +227,10 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
       program.steps.push_back(
           {resample::Blur{between(draws, 0, program.width - 1), between(draws, 0, program.height - 1),
                           0.1 + 4 * draws.uniform()}});
+    } else if (kind == 5) {
+      color::Erasure erasure{random_rect(draws, program.width, program.height), 3, {}, draws.bits()};
+      if (draws.below(2)) erasure.values = {-4, 77.5f, 900};
+      program.steps.push_back({erasure});
     } else {
       program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(13)),
                                                  real(draws.below(4) ? 2 : 1e12), real(99), real(300)}});
@@ -235,7 +240,7 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
 }
 
 void instruction_sets_agree_on_random_steps(const Fixture& fixture, Draws& draws, int rounds) {
-  render::Encoded file;
+  io::Encoded file;
   file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
   for (int round = 0; round < rounds; ++round)
     CHECK(!run(file, random_program(draws, *file.header)).irregular);
@@ -266,14 +271,12 @@ void regions_of_frames_equal_the_whole(Draws& draws) {
                                3,
                                false,
                                false,
-                               color::DType::float32,
-                               {},
-                               {},
-                               2};
+                               color::DType::float32, 2};
+    const float scale[] = {1, 1, 1}, none[3] = {};
     job.outputs = {{crop(rect).steps,
                     &target,
                     1,
-                    {mean.data(), static_cast<ptrdiff_t>(area), rect.width, {1, 1, 1}, {}}}};
+                    {scale, none, mean.data(), static_cast<ptrdiff_t>(area), rect.width}}};
     render::Stopwatch stopwatch;
     render::Renderer().run(job, stopwatch);
     return clip;
@@ -289,6 +292,65 @@ void regions_of_frames_equal_the_whole(Draws& draws) {
   checksum = digest({reinterpret_cast<const uint8_t*>(whole.data()), whole.size() * 4}, checksum).key;
 }
 
+// Crops and flips that a plan folds, of floats, against doing each in turn; then an erased box.
+void plans_move_floats(Draws& draws) {
+  const int width = between(draws, 1, 40), height = between(draws, 1, 40), channels = between(draws, 1, 6);
+  std::vector<float> source(static_cast<size_t>(width) * height * channels);
+  for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<float>(i);
+  render::Plan plan(width, height);
+  int corner = 0, across = channels, down = width * channels;
+  for (int count = between(draws, 0, 4); count > 0; --count) {
+    const Rect rect = random_rect(draws, plan.width(), plan.height());
+    plan.crop(rect, 2);
+    corner += rect.x * across + rect.y * down;
+    const bool vertical = draws.below(2);
+    plan.flip(vertical, 2);
+    int& step = vertical ? down : across;
+    corner += ((vertical ? rect.height : rect.width) - 1) * step;
+    step = -step;
+  }
+  std::vector<float> out(static_cast<size_t>(plan.width()) * plan.height() * channels);
+  const color::Target target{reinterpret_cast<uint8_t*>(out.data()), 1, plan.width(), plan.height(), channels,
+                             true, false, color::DType::float32};
+  const Rect box = random_rect(draws, plan.width(), plan.height());
+  const std::vector<color::Erasure> erasures{{box, channels, std::vector<float>(channels, -1)}};
+  render::Job job;
+  job.floats = true;
+  job.array = {reinterpret_cast<const uint8_t*>(source.data()), 4 * channels, 4 * channels * width, 4, width, height, channels};
+  job.outputs = {{plan.steps(), &target, 0, {}, &erasures}};
+  render::Stopwatch stopwatch;
+  render::Renderer().run(job, stopwatch);
+  for (int i = 0; i < static_cast<int>(out.size()); ++i) {
+    const int c = i % channels, x = i / channels % plan.width(), y = i / channels / plan.width();
+    const bool erased = x >= box.x && x < box.right() && y >= box.y && y < box.bottom();
+    CHECK(out[i] == (erased ? -1 : corner + x * across + y * down + c));
+  }
+}
+
+// Several callers at once: every row before the returned end is done once, and none after it.
+void pools_do_each_row_once() {
+  Pool pool(3);
+  std::vector<std::thread> callers;
+  for (uint64_t caller = 0; caller < 4; ++caller) {
+    callers.emplace_back([&pool, caller] {
+      Draws draws(caller);
+      for (int round = 0; round < 200; ++round) {
+        std::vector<int> done(draws.below(50));
+        const size_t last = draws.below(100), grain = 1 + draws.below(4);
+        const Turn turn{caller};
+        const size_t end = pool.run(0, done.size(), grain, turn, round % 2, [&](size_t first, size_t stop) {
+          for (size_t i = first; i < stop; ++i) ++done[i];
+          return stop <= last;
+        });
+        CHECK(end >= std::min(last, done.size()));
+        for (size_t i = 0; i < done.size(); ++i) CHECK(done[i] == (i < end));
+      }
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  pool.stop(10);
+}
+
 void unfiltering_agrees(Draws& draws) {
   const size_t step = between(draws, 1, 4), size = step * between(draws, 1, 30), height = 6;
   Content rows((size + 1) * height), first;
@@ -296,7 +358,7 @@ void unfiltering_agrees(Draws& draws) {
   for (const Isa isa : supported_isas()) {
     select_isa(isa);
     Content pixels(size * height);
-    CHECK(color::unfilter(rows.data(), size, height, step, pixels.data()));
+    CHECK(png::unfilter(rows.data(), size, height, step, pixels.data()));
     if (first.empty()) first = pixels;
     CHECK(pixels == first);
   }
@@ -343,6 +405,8 @@ int main(int count, char** arguments) {
   }
   for (int round = 0; round < rounds; ++round) regions_of_frames_equal_the_whole(draws);
   for (int round = 0; round < rounds; ++round) unfiltering_agrees(draws);
+  for (int round = 0; round < rounds; ++round) plans_move_floats(draws);
+  pools_do_each_row_once();
   colour_conversion_agrees_for_every_chroma();
   CHECK(decoded * 20 > paths.size() * rounds);  // or the mutations test the header parser alone
   std::printf("%zu files, %zu mutations decoded, checksum %016llx\n", paths.size(), decoded,

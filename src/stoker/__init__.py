@@ -3,21 +3,24 @@
 from stoker import ops
 from stoker.core.batch import Batch, FieldSpec
 from stoker.core.errors import ConfigError, FormatError, SampleError, StokerError
-from stoker.core.geometry import Geometry
-from stoker.core.sample import Source
 from stoker.device.array import Array, roundup
 from stoker.loader.loader import Loader
 from stoker.media.decode import decode
 from stoker.order.samplers import BlockShuffle, RepeatFactor, Sampler, Weighted
+from stoker.plan.geometry import Geometry
+from stoker.plan.request import Request
 from stoker.sources.derived import concat, split, subset
 from stoker.sources.formats import open  # noqa: A004
 from stoker.sources.video.clips import Clips
+from stoker.storage.records import Records
+from stoker.storage.source import BatchSource, Source
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Array",
     "Batch",
+    "BatchSource",
     "BlockShuffle",
     "Clips",
     "ConfigError",
@@ -25,7 +28,9 @@ __all__ = [
     "FormatError",
     "Geometry",
     "Loader",
+    "Records",
     "RepeatFactor",
+    "Request",
     "SampleError",
     "Sampler",
     "Source",

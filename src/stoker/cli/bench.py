@@ -14,8 +14,8 @@ from stoker.cli.options import (
     recipe_named,
 )
 from stoker.cli.printing import progress_bar, show_json, show_rows
-from stoker.core.survey import holds_videos
-from stoker.loader.timing import time_epochs
+from stoker.storage.metadata import holds_videos
+from stoker.tools.timing import time_epochs
 
 _ENOUGH_IMAGES = 4000
 

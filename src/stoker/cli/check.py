@@ -8,9 +8,9 @@ import numpy as np
 from stoker.cli.options import PLAIN, Cluster, Data, Json, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors, show_json, show_rows, some_of
 from stoker.core.errors import printable
-from stoker.core.survey import class_counts
-from stoker.loader import surveys
-from stoker.loader.sweep import Sweep
+from stoker.storage.metadata import class_counts
+from stoker.tools import statistics
+from stoker.tools.scan import Scan
 
 _MOST_CLASSES_SHOWN = 30
 
@@ -24,7 +24,7 @@ def check(
     if hasattr(source, "_has_every_mask") and source._has_every_mask():
         source._masks = True
     with progress_bar("Checking", len(source)) as advance:
-        findings = surveys.check(source, Sweep(threads, cluster, advance))
+        findings = statistics.check(source, Scan(threads, cluster, advance))
     errors, classes = findings.errors, class_counts(source)
     sides = {name: _spread(findings.sizes, axis) for axis, name in enumerate(("width", "height")) if findings.sizes}
     if findings.lengths:
@@ -32,7 +32,7 @@ def check(
     if as_json:
         bad = [{"index": error.index, "path": error.path, "cause": error.reason} for error in errors]
         facts = {"samples": len(source), "bad": bad, "annotations": problems, "classes": classes, **sides}
-        show_json({**facts, "decoded_by_pillow": findings.tally.by_pillow})
+        show_json({**facts, "decoded_by_pillow": findings.timings.by_pillow})
         return int(bool(errors or problems))
 
     show_errors(errors)

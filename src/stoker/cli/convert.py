@@ -10,13 +10,13 @@ from cyclopts import Parameter, validators
 
 from stoker.cli.options import PLAIN, Cluster, Count, Data, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors
-from stoker.convert.conversion import Conversion
-from stoker.convert.destination import Destination
 from stoker.core.errors import ConfigError, printable
-from stoker.core.survey import holds_videos
-from stoker.loader.sweep import Sweep
+from stoker.storage.metadata import holds_videos
 from stoker.storage.patterns import Finder
 from stoker.storage.remote import is_url
+from stoker.tools.convert.conversion import Conversion
+from stoker.tools.convert.destination import Destination
+from stoker.tools.scan import Scan
 
 
 def convert(
@@ -63,7 +63,7 @@ def convert(
     conversion = Conversion(source, size, encode, quality, seed if shuffle else None, skip_bad)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the draft is removed
     with progress_bar("Converting", len(source)) as advance:
-        errors = conversion.write(target, Sweep(threads, cluster, advance))
+        errors = conversion.write(target, Scan(threads, cluster, advance))
     show_errors(errors)
     left_out = f", and left out {len(errors):,} bad ones" if errors else ""
     print(printable(f"Wrote {len(source) - len(errors):,} samples to {destination}{left_out}."))

@@ -4,9 +4,9 @@ from stoker.cli.options import PLAIN, Data, Opening, Threads
 from stoker.cli.printing import byte_size, progress_bar, show_errors, show_rows
 from stoker.core.caches import cache_folder
 from stoker.core.errors import ConfigError
-from stoker.core.survey import holds_videos
-from stoker.loader import surveys
-from stoker.loader.sweep import Sweep
+from stoker.storage.metadata import holds_videos
+from stoker.tools import statistics
+from stoker.tools.scan import Scan
 
 
 def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -> None:
@@ -16,21 +16,21 @@ def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -
         raise ConfigError("STOKER_CACHE is off, so there is no cache to fill.")
     source = opening.open(data)
     with progress_bar("Indexing", len(source)) as advance:
-        findings = surveys.check(
-            source, Sweep(threads, None, advance), every_frame=getattr(source, "format", "") in ("frames", "lrcn")
+        findings = statistics.check(
+            source, Scan(threads, None, advance), every_frame=getattr(source, "format", "") in ("frames", "lrcn")
         )
-    tally, errors = findings.tally, findings.errors
+    timings, errors = findings.timings, findings.errors
     show_errors(errors)
     if holds_videos(source):
         show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
         return
     show_rows(
         [
-            ("indexed now", f"{tally.cache_added:,}"),
-            ("indexed before", f"{tally.cache_hits:,}"),
+            ("indexed now", f"{timings.cache_added:,}"),
+            ("indexed before", f"{timings.cache_hits:,}"),
             (
                 "not indexed",
-                f"{len(source) - len(errors) - tally.cache_added - tally.cache_hits:,} (small, or not baseline JPEG)",
+                f"{len(source) - len(errors) - timings.cache_added - timings.cache_hits:,} (small, or not baseline JPEG)",
             ),
             ("bad", f"{len(errors):,}"),
             ("cache", f"{byte_size(sum(file.size for file in folder.files('seek')))} in {folder.path}"),

@@ -5,10 +5,10 @@ from typing import Any
 import stoker
 from stoker.cli.options import PLAIN, Data, Json, Opening
 from stoker.cli.printing import show_json, show_rows, some_of
-from stoker.core.survey import classes_of, fingerprint_of, holds_videos
-from stoker.media.painter import Painter
+from stoker.media.renderer import Renderer
 from stoker.media.seek_cache import seek_cache
 from stoker.sources.video.inspection import inspect_videos
+from stoker.storage.metadata import classes_of, fingerprint_of, holds_videos
 
 
 def info(data: Data, /, *, as_json: Json = False, opening: Opening = PLAIN) -> None:
@@ -37,7 +37,7 @@ def info(data: Data, /, *, as_json: Json = False, opening: Opening = PLAIN) -> N
 
 
 def _first_video(source: Any) -> dict[str, Any]:
-    [found] = inspect_videos(source, False, range(1), Painter(seek_cache()))
+    [found] = inspect_videos(source, False, range(1), Renderer(seek_cache()))
     if isinstance(found, stoker.SampleError):
         raise found
     return {**found._asdict(), "rate": found.rate and round(found.rate, 3)}

@@ -9,9 +9,9 @@ from stoker import ops
 from stoker.cli.options import PLAIN, USUAL_CLIPS, Cluster, Count, Cutting, Data, Json, Opening, Threads, at_most
 from stoker.cli.printing import progress_bar, show_json, show_rows
 from stoker.core.errors import ConfigError, warn
-from stoker.loader import surveys
-from stoker.loader.sweep import Sweep
 from stoker.sources.datum import as_planes, mean_file_content
+from stoker.tools import statistics
+from stoker.tools.scan import Scan
 
 
 def mean(
@@ -41,13 +41,13 @@ def mean(
     if output and output.suffix != ".binaryproto":
         raise ConfigError(f"{output} must end in .binaryproto.")
     with progress_bar("Reading", len(source)) as advance:
-        sweep = Sweep(threads, cluster, advance)
+        scan = Scan(threads, cluster, advance)
         if output:
-            image, findings = surveys.mean_image(source, recipe, sweep)
+            image, findings = statistics.mean_image(source, recipe, scan)
             output.write_bytes(mean_file_content(image))
             figures = {"mean_value": as_planes(image).mean(axis=(1, 2)).tolist()}  # in BGR, as a prototxt takes them
         else:
-            means, deviations, findings = surveys.channel_moments(source, recipe, sweep)
+            means, deviations, findings = statistics.channel_moments(source, recipe, scan)
             figures = {"mean": means, "std": deviations}
     if findings.errors:
         warn(f"{len(findings.errors):,} bad samples are left out. The first is {findings.errors[0]}")

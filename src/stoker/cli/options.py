@@ -8,8 +8,8 @@ from cyclopts import Parameter, validators
 
 import stoker
 from stoker import ops
-from stoker.core.survey import holds_videos
 from stoker.sources.annotated import source as annotated
+from stoker.storage.metadata import holds_videos
 
 Data = Annotated[str, Parameter(help="A dataset: a folder, a file, a URL, or a quoted pattern for its shards.")]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]

@@ -10,10 +10,10 @@ from PIL import Image
 
 import stoker
 from stoker.cli.options import PLAIN, USUAL_CLIPS, Count, Cutting, Data, Opening, RecipeName, recipe_named
+from stoker.core.batch import preview_of
 from stoker.core.errors import ConfigError, printable
-from stoker.core.sheet import contact_sheet
-from stoker.core.survey import holds_videos
 from stoker.sources.annotated import source as annotated
+from stoker.storage.metadata import holds_videos
 
 
 def preview(
@@ -47,7 +47,9 @@ def preview(
     ops = [stoker.ops.Map(_made_showable), *ops] if _is_unusual(source) else ops
     with stoker.Loader(source, ops, batch_size=count, shuffle=True, seed=seed, shard=(0, 1), on_error="mask") as loader:
         batch = next(iter(loader))
-    contact_sheet(batch, batch.valid, batch._looks, count).save(output)
+    picture = preview_of(batch, count)
+    assert picture is not None
+    picture.save(output)
     print(printable(f"Saved {len(batch.index)} samples to {output}"))
 
 

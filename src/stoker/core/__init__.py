@@ -1,1 +1,1 @@
-"""The values that every other package shares: samples, plans, geometry, batches, draws and errors."""
+"""What every other package shares: the batch, errors, argument checks, and the calls of the platform."""

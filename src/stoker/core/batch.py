@@ -1,19 +1,20 @@
 """What a loader yields."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from PIL import Image
 
-from stoker.core.geometry import Geometry, trace
-from stoker.core.plan import Step
-from stoker.core.sheet import Look, contact_sheet
 
-# An image's size in its file, and the steps taken since. None if the user's code changed the size.
-Trail = tuple[tuple[int, int], list[Step]] | None
+class Details(Protocol):
+    """What a loader knows of a batch's images, and works out only when asked."""
+
+    def geometry(self) -> list[Any]: ...
+    def preview(self, batch: "Batch", most: int) -> Image.Image | None: ...
 
 
 class Batch(Mapping[str, Any]):
@@ -32,12 +33,11 @@ class Batch(Mapping[str, Any]):
         valid: Any = None,
         pad: int = 0,
         *,
-        _trails: Sequence[list[Trail]] = (),
-        _looks: Sequence[Look] = (),
+        _details: Details | None = None,
     ) -> None:
         self._fields = dict(fields)
         self.index, self.valid, self.pad = index, valid, pad
-        self._trails, self._looks = _trails, _looks
+        self._details = _details
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._fields:
@@ -56,33 +56,36 @@ class Batch(Mapping[str, Any]):
 
         It is None for a masked row, and where the user's code changed the image's size.
         """
-        rows: list[tuple[Geometry | None, ...]] = [
-            tuple(trace(*trail) if trail else None for trail in views) for views in self._trails
-        ]
-        return [views if len(views) > 1 else views[0] if views else None for views in rows]
+        return self._details.geometry() if self._details else []
 
     def to(self, *args: Any, **kwargs: Any) -> "Batch":
         """Calls `to` on each tensor, as in `batch.to("cuda")`."""
-        return self._converted(lambda value: value.to(*args, **kwargs) if hasattr(value, "to") else value)
-
-    def _converted(self, convert: Callable[[Any], Any]) -> "Batch":
-        def each(value: Any) -> Any:
-            return [each(item) for item in value] if isinstance(value, list) else convert(value)
-
-        fields = {name: each(value) for name, value in self._fields.items()}
-        index, valid = convert(self.index), convert(self.valid)
-        return Batch(fields, index, valid, self.pad, _trails=self._trails, _looks=self._looks)
+        return converted(self, lambda value: value.to(*args, **kwargs) if hasattr(value, "to") else value)
 
     def __repr__(self) -> str:
         return f"Batch({', '.join(f'{name}: {_outline(value)}' for name, value in self._fields.items())})"
 
     def _repr_png_(self) -> bytes | None:
         """How a notebook shows it."""
-        if not self._looks:
+        if (picture := preview_of(self)) is None:
             return None
-        png = io.BytesIO()
-        contact_sheet(self._fields, self.valid, self._looks).save(png, "PNG")
+        picture.save(png := io.BytesIO(), "PNG")
         return png.getvalue()
+
+
+def converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
+    """With `convert` applied to each array, in lists too."""
+    fields = {name: each_in(value, convert) for name, value in batch.items()}
+    return Batch(fields, convert(batch.index), convert(batch.valid), batch.pad, _details=batch._details)
+
+
+def each_in(value: Any, convert: Callable[[Any], Any]) -> Any:
+    return [each_in(item, convert) for item in value] if isinstance(value, list) else convert(value)
+
+
+def preview_of(batch: Batch, most: int = 64) -> Image.Image | None:
+    """The first `most` images, with their labels."""
+    return batch._details.preview(batch, most) if batch._details else None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stoker.core import ambient
 
-# Beyond this the Python that runs for each sample, under the GIL, is the limit.
+# Beyond this one process gains little: batches come faster than a model takes them.
 MOST_BY_DEFAULT = 32
 
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")

@@ -50,7 +50,7 @@ class SampleError(StokerError):
             return str(self.cause)
         return f"{self.op} failed with {type(self.cause).__name__}: {self.cause}"
 
-    def _without_frames(self) -> "SampleError":
+    def without_frames(self) -> "SampleError":
         """Drops the tracebacks of an error that is to be kept, since their frames hold whole files and batches."""
         error: BaseException | None = self
         while error is not None and (error is self or error.__traceback__ is not None):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_ALIGNMENT = 64  # what streaming stores want, and what JAX needs to take an array without a copy
+ALIGNMENT = 64  # what streaming stores want, and what JAX needs to take an array without a copy
 
 Memory = NDArray[np.uint8]
 
@@ -23,8 +23,8 @@ class BufferPool:
         self._fresh = fresh or (lambda size: np.empty(size, np.uint8))
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        size = math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT
-        return np.asarray(_Lease(self._spares, self._take(size), shape, np.dtype(dtype)))
+        size = math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT
+        return lease(self._take(size), shape, np.dtype(dtype), self._spares.append)
 
     def release(self) -> None:
         """Frees the spares. Buffers that are still held are freed by their holders."""
@@ -41,14 +41,23 @@ class BufferPool:
         return self._fresh(size)
 
 
+def lease(
+    memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], give_back: Callable[[Memory], object]
+) -> NDArray[Any]:
+    """An aligned array in `memory`, which is given back when the last view of the array is gone."""
+    return np.asarray(_Lease(memory, shape, dtype, give_back))
+
+
 class _Lease:
     """The base of every view of a buffer: NumPy's slices, DLPack capsules and tensors all keep it alive."""
 
-    def __init__(self, spares: deque[Memory], memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._spares, self._memory = spares, memory
+    def __init__(
+        self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], give_back: Callable[[Memory], object]
+    ) -> None:
+        self._give_back, self._memory = give_back, memory
         address = memory.__array_interface__["data"][0]
-        address += -address % _ALIGNMENT
+        address += -address % ALIGNMENT
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
 
     def __del__(self) -> None:
-        self._spares.append(self._memory)
+        self._give_back(self._memory)

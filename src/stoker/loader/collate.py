@@ -1,26 +1,39 @@
 """Puts the fields other than the image together, and explains why samples do not fit in one batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from stoker.core.arrays import is_tensor, to_numpy
 from stoker.core.errors import ConfigError, printable
-from stoker.core.sample import Sample
-from stoker.core.targets import NO_LABEL, Own
-from stoker.media.arrays import is_tensor, to_numpy
-from stoker.media.stack import Form
+from stoker.media.buffer import Allocate, ImageSpec
+from stoker.plan.fields import NO_LABEL, Own
+from stoker.plan.sample import Sample
 
 _NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
+_LARGE_ROW = 4096  # bytes, from which a field is worth a buffer that is used again
 
 
-def collate(samples: Sequence[Sample], name: Callable[[int], str]) -> dict[str, Any]:
+def collate(samples: Sequence[Sample], name: Callable[[int], str], allocate: Allocate = np.empty) -> dict[str, Any]:
     """Numbers and arrays are stacked, and anything else becomes a list. `name` names a row, for messages."""
     keys = samples[0].keys()
-    for row, sample in enumerate(samples):
-        if sample.keys() != keys:
-            raise ConfigError(printable(f"{name(0)} has the fields {list(keys)}, and {name(row)} has {list(sample)}."))
-    return {key: _stack(key, [sample[key] for sample in samples], name) for key in keys}
+    for row, own in enumerate(map(dict.keys, samples)):
+        if own != keys:
+            raise ConfigError(printable(f"{name(0)} has the fields {list(keys)}, and {name(row)} has {list(own)}."))
+    return collate_columns({key: [sample[key] for sample in samples] for key in keys}, name, allocate)
+
+
+def collate_columns(columns: Mapping[str, Any], name: Callable[[int], str], allocate: Allocate) -> dict[str, Any]:
+    fields = {}
+    for key, column in columns.items():
+        column = column if isinstance(column, np.ndarray) else _stack(key, column, name, allocate)
+        if isinstance(column, np.ndarray) and column.dtype.kind not in "biufc":
+            column = column.tolist()
+        elif key == "label" and isinstance(column, np.ndarray) and column.ndim <= 2 and column.dtype.kind in "iu":
+            column = column.astype(np.int64, copy=False)
+        fields[key] = column
+    return fields
 
 
 def blank_like(template: Sample, known: Sample) -> Sample:
@@ -39,15 +52,15 @@ def blank_like(template: Sample, known: Sample) -> Sample:
     return blank
 
 
-def mismatch(names: Sequence[str], forms: Sequence[tuple[Form, ...]]) -> ConfigError:
+def mismatch(names: Sequence[str], specs: Sequence[tuple[ImageSpec, ...]]) -> ConfigError:
     """The error for rows whose images differ."""
-    first: dict[tuple[Form, ...], str] = {}
-    for name, views in zip(names, forms, strict=True):
+    first: dict[tuple[ImageSpec, ...], str] = {}
+    for name, views in zip(names, specs, strict=True):
         first.setdefault(views, name)
     listed = "; ".join(f"{name} is {_outline(views)}" for views, name in list(first.items())[:4])
     if len({len(views) for views in first}) > 1:
         advice = "Every sample must give the same number of images."
-    elif len({tuple(form[:2] for form in views) for views in first}) > 1:
+    elif len({tuple(spec[:2] for spec in views) for views in first}) > 1:
         advice = (
             "Add an op that fixes the size: ops.RandomResizedCrop(224), ops.Resize((224, 224)), or ops.Resize(256) and "
             "then ops.CenterCrop(224). Or end with ops.PadBatch(), or give collate=, or batch_size=1."
@@ -63,18 +76,21 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, _NUMBERS) or is_tensor(value)
 
 
-def _stack(key: str, values: list[Any], name: Callable[[int], str]) -> Any:
+def _stack(key: str, values: list[Any], name: Callable[[int], str], allocate: Allocate) -> Any:
     if type(values[0]) is Own:
         return values
-    if all(type(value) is int for value in values):
+    kinds = set(map(type, values))
+    if kinds == {int}:
         try:
             return np.array(values, np.int64)
         except OverflowError:
             raise ConfigError(f"The field {key!r} has an integer that does not fit in 64 bits.") from None
-    if not all(map(_is_numeric, values)):
+    if kinds <= {float, bool}:
+        return np.array(values)
+    if kinds != {np.ndarray} and not all(map(_is_numeric, values)):
         return values
     try:
-        arrays = [to_numpy(value) for value in values]
+        arrays = values if kinds == {np.ndarray} else list(map(to_numpy, values))
     except ValueError:  # ragged lists
         return values
     for row, array in enumerate(arrays):
@@ -85,13 +101,16 @@ def _stack(key: str, values: list[Any], name: Callable[[int], str]) -> Any:
                     "Give them one shape, or give collate=."
                 )
             )
-    stacked = np.stack(arrays)
-    if stacked.dtype.kind not in "biufc":
+    dtypes = {array.dtype for array in arrays}
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
         return values
-    return stacked.astype(np.int64) if key == "label" and stacked.ndim <= 2 and stacked.dtype.kind in "iu" else stacked
+    shape, dtype = (len(arrays), *arrays[0].shape), np.result_type(*dtypes)
+    if arrays[0].nbytes < _LARGE_ROW:
+        return np.array(arrays, dtype)
+    return np.stack(arrays, out=allocate(shape, dtype))
 
 
-def _outline(views: tuple[Form, ...]) -> str:
+def _outline(views: tuple[ImageSpec, ...]) -> str:
     shapes = [
         f"{f'{f.frames} frames of ' if f.frames else ''}{f.width}x{f.height} with {f.channels} "
         f"{'float' if f.floats else 'uint8'} channels"

@@ -1,43 +1,49 @@
-"""The running part of a loader: its threads, and the batches that they make ahead."""
+"""The running part of a loader: its executor, and the batches that are under way."""
 
-import itertools
+import contextlib
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from stoker.core.errors import SampleError, StokerError
-from stoker.loader.assembly import Assembly, Done, Rows
-from stoker.loader.finishing import Collated, finish_on_host, to_output
-from stoker.loader.remote import AT_HAND, Mapped, Remote, RemoteAssembly
-from stoker.loader.threads import Job, Threads
+from stoker.core.batch import FieldSpec
+from stoker.core.errors import SampleError
+from stoker.device.buffers import BufferPool
+from stoker.loader.cluster import AT_HAND, ClusterBatches
+from stoker.loader.executors import Executor, Job, ThreadExecutor
+from stoker.loader.finishing import Collated, to_output
+from stoker.loader.holdings import holdings_of
+from stoker.loader.maker import BatchMaker, Borrowing, InProcess, SpecFinder
+from stoker.loader.pipeline import Pipeline
+from stoker.loader.processes import ProcessExecutor
+from stoker.loader.settings import Settings
 from stoker.loader.uploads import Uploads
-from stoker.loader.workshop import Settings, open_workshop
-from stoker.media.painter import COLLATE, Tally
 from stoker.order.schedule import Cursor, Schedule, Step
+from stoker.plan.timings import Timings
+from stoker.storage.reader import READ_BUDGET
 
 Function = Callable[[Any], Any] | None  # that of `Loader.map`, where a cluster runs it
 
+_MOST_READ_AHEAD = 8  # batches beyond `prefetch`, while storage is slow
 
-@dataclass
-class Delivery:
+
+class Delivery(NamedTuple):
     step: Step
     finished: bool  # false if a bad sample left a row empty
     batch: Any
     errors: list[SampleError]
-    tally: Tally
+    timings: Timings
     waited: float
     was_ahead: bool  # it had been ordered before it was wanted
 
 
-@dataclass
+@dataclass(slots=True)
 class _Order:
-    assembly: Assembly | RemoteAssembly
+    step: Step
     job: Job
-    is_submitted: bool = False
     upload: Any = None
 
 
@@ -45,121 +51,139 @@ class Engine:
     """It holds no reference to its loader, so that a loader that is dropped can stop it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.pid = os.getpid()
-        self._settings = settings
+        self.pid, self._settings = os.getpid(), settings
         self._uploads = Uploads(settings) if settings.device else None
+        self._at_hand = AT_HAND if settings.cluster else max(settings.prefetch, 1)
         # Room for what is made ahead and what the consumer holds, at a dozen views a sample.
-        self._at_hand = AT_HAND if settings.cluster else settings.prefetch
-        self._workshop = open_workshop(
-            settings, 12 * (self._at_hand + 2), self._uploads.pinned if self._uploads else None
-        )
-        self._threads = Threads(AT_HAND if settings.cluster else settings.threads)
+        self._buffers = BufferPool(12 * (self._at_hand + 2), self._uploads.pinned if self._uploads else None)
+        self._executor: Executor | None = None
+        self._pipeline: Pipeline | None = None  # the executor's, if that is in this process
         self._schedule: Schedule | None = None
         self._function: Function = None
-        self._remote: Remote | None = None
         self._orders: deque[_Order] = deque()
 
-    def take(self, schedule: Schedule, cursor: Cursor, keep: bool = False, function: Function = None) -> Delivery:
-        """The batch at `cursor`. With `keep`, what is being made ahead stays as it is."""
-        is_same = schedule is self._schedule and function is self._function
-        was_ahead = is_same and bool(self._orders) and self._orders[0].assembly.step.start == cursor
-        if keep:
-            return self._deliver(self._order(schedule, schedule.step_at(cursor), None), False)
-        if not was_ahead:
-            self._drop_orders()
-            self._schedule, self._function = schedule, function
-            self._orders.append(self._order(schedule, schedule.step_at(cursor), function))
-        step = self._orders[0].assembly.step
-        self._order_ahead(schedule, step)
-        delivery = self._deliver(self._orders[0], was_ahead)
-        self._orders.popleft()
-        self._order_ahead(schedule, step)
-        if self._uploads and self._orders and isinstance(ready := self._orders[0].job.result, Collated):
-            self._orders[0].upload = self._uploads.start(ready)
+    def take(self, schedule: Schedule, cursor: Cursor, function: Function) -> Delivery:
+        """The batch at `cursor`. If it fails, asking again makes it again."""
+        start, orders = time.perf_counter(), self._orders
+        try:
+            if schedule is not self._schedule:
+                self._open(schedule, cursor)
+            was_ahead = function is self._function and bool(orders) and orders[0].step.start == cursor
+            if not was_ahead:
+                self._start_at(schedule.step_at(cursor), function)
+                self._order_ahead(schedule, orders[0].step)
+            delivery = self._deliver(orders[0], start, was_ahead)
+            orders.popleft()
+            self._order_ahead(schedule, delivery.step)
+        except BaseException:
+            self._close(0.0) if self._settings.in_processes else self._drop_orders()
+            raise
+        if self._uploads and orders and orders[0].job.is_done():
+            with contextlib.suppress(Exception):  # it is raised when that batch is due
+                if isinstance(ready := orders[0].job.result().batch, Collated):
+                    orders[0].upload = self._uploads.start(ready)
         return delivery
 
-    def first_good(self, schedule: Schedule, step: Step) -> Done:
-        rows = (row for part in (step.rows[:1], schedule.stand_ins(step.rows[0])) for row in part)
-        return Assembly(self._workshop, schedule, step).first_good(rows)
+    def peek(self, schedule: Schedule, step: Step) -> Delivery:
+        """Made apart, so what is under way stays as it is."""
+        with self._apart(schedule, step, BatchMaker) as job:
+            return self._deliver(_Order(step, job), time.perf_counter(), False)
+
+    def spec(self, schedule: Schedule, step: Step) -> dict[str, FieldSpec]:
+        with self._apart(schedule, step, SpecFinder) as job:
+            return job.result()  # type: ignore[no-any-return]
+
+    def end_loop(self) -> None:
+        """The user's objects may change before the next loop, so the copies of them, and all work on them, end here."""
+        if self._settings.has_user_code and self.pid == os.getpid():
+            self._close(1.0) if self._settings.isolates else self._drop_orders()
 
     def flush(self) -> None:
-        if self._workshop.cache:
-            self._workshop.cache.flush()
+        if self._pipeline:
+            self._pipeline.flush()
 
     def stop(self, patience: float = 0.3) -> None:
-        """Threads that are still in the user's code after `patience` seconds end when that returns."""
         if self.pid != os.getpid():
             return  # the threads and processes are our parent's
-        self._threads.stop()
-        self._drop_orders()
-        self._workshop.executor.stop()
-        if self._remote:
-            self._remote.calls.close()
-        self._threads.join(patience)
+        self._close(patience)
         if self._uploads:
             self._uploads.wait()
-        self._workshop.pool.release()
-        self._workshop.row_pool.release()
-        self.flush()
+        self._buffers.release()
 
-    def _order(self, schedule: Schedule, step: Step, function: Function) -> _Order:
-        if not self._settings.cluster:
-            assembly = Assembly(self._workshop, schedule, step)
-            order = _Order(assembly, Job(len(step.rows), assembly.fill, partial(_finish, self._settings, assembly)))
-            return self._submitted(order)
-        if not (self._remote and self._remote.schedule is schedule):
-            if self._remote:
-                self._remote.calls.close()
-            self._remote = Remote(self._workshop, schedule)
-        sent = RemoteAssembly(self._remote, step, function)
-        return _Order(sent, Job(1, sent.fill, partial(_finish, self._settings, sent)))
+    def _open(self, schedule: Schedule, cursor: Cursor) -> None:
+        self._close(0.3)
+        settings = self._settings
+        steps = schedule.steps_left(cursor) if settings.has_user_code else None
+        self._executor, self._pipeline = self._new_executor(schedule, BatchMaker, steps or settings.threads)
+        self._schedule = schedule
 
-    def _submitted(self, order: _Order) -> _Order:
-        if not order.is_submitted:
-            order.is_submitted = True
-            self._threads.submit(order.job)
-        return order
+    def _new_executor(self, schedule: Schedule, kind: type[BatchMaker], steps: int) -> tuple[Executor, Pipeline | None]:
+        """`steps` is the most that it will be asked for."""
+        settings, allocate = self._settings, self._buffers.allocate
+        holdings = holdings_of(settings.user_objects()) if settings.isolates else None
+        generators = holdings.generators if holdings else None
+        if settings.cluster and kind is BatchMaker:
+            return ClusterBatches(settings, schedule, generators, allocate), None
+        if holdings and (settings.in_processes or (settings.cluster and settings.threads)):
+            holdings.uses_jax |= settings.output == "jax" and settings.collate is not None
+            make = partial(InProcess, kind, settings, schedule, generators)
+            return ProcessExecutor(make, max(min(settings.threads, steps), 1), holdings, _samples_of), None
+        maker = kind(settings, schedule, settings.threads, generators, allocate)
+        most = settings.threads and self._at_hand + _MOST_READ_AHEAD + 1
+        return ThreadExecutor(Borrowing(maker) if holdings else maker, most), maker.pipeline
+
+    @contextlib.contextmanager
+    def _apart(self, schedule: Schedule, step: Step, kind: type[BatchMaker]) -> Iterator[Job]:
+        executor, _ = self._new_executor(schedule, kind, 1)
+        with contextlib.ExitStack() as stack:
+            stack.callback(executor.close, 0.3)
+            job = executor.submit(step)
+            stack.callback(job.cancel)
+            yield job
+
+    def _start_at(self, step: Step, function: Function) -> None:
+        assert self._executor is not None
+        self._drop_orders()
+        self._function = function
+        if isinstance(self._executor, ClusterBatches):
+            self._executor.use(function)
+        self._orders.append(_Order(step, self._executor.submit(step)))
 
     def _order_ahead(self, schedule: Schedule, last: Step) -> None:
-        while len(self._orders) < self._settings.prefetch:
-            end = (self._orders[-1].assembly.step if self._orders else last).end
-            step = None if self._function and schedule.ends_at(end) else schedule.upcoming(end)
-            if step is None:
+        settings, orders, wanted = self._settings, self._orders, self._settings.prefetch
+        if wanted and self._pipeline and (reader := self._pipeline.reader).is_slow:
+            wanted += min(READ_BUDGET // (reader.last_size + 1), _MOST_READ_AHEAD)
+        stays_in_epoch = self._function or settings.has_user_code
+        while len(orders) < wanted and (executor := self._executor):
+            end = (orders[-1].step if orders else last).end
+            if (stays_in_epoch and schedule.ends_at(end)) or (step := schedule.upcoming(end)) is None:
                 break
-            self._orders.append(self._order(schedule, step, self._function))
-        for order in itertools.islice(self._orders, self._at_hand):
-            self._submitted(order)
+            orders.append(_Order(step, executor.submit(step, len(orders) < self._at_hand)))
+        if orders:
+            orders[min(len(orders), self._at_hand) - 1].job.admit()
 
     def _drop_orders(self) -> None:
         while self._orders:
-            order = self._orders.pop()
-            self._threads.cancel(order.job)
-            if isinstance(order.assembly, RemoteAssembly):
-                order.assembly.drop()
+            self._orders.pop().job.cancel()
 
-    def _deliver(self, order: _Order, was_ahead: bool) -> Delivery:
-        start = time.perf_counter()
-        try:
-            self._threads.wait(self._submitted(order).job)
-        except Exception:
-            self._drop_orders()  # so that asking again makes the batch again
-            raise
-        waited = time.perf_counter() - start
-        if order.job.cancelled:
-            raise StokerError("The loader was closed while a batch was awaited.")
-        batch = collated = order.job.result
-        if isinstance(collated, Collated):
-            if self._uploads:
-                batch = self._uploads.finish(order.upload or self._uploads.start(collated))
-            else:
-                batch = to_output(self._settings, collated)
-        assembly = order.assembly
-        return Delivery(assembly.step, collated is not None, batch, assembly.errors, assembly.tally, waited, was_ahead)
+    def _close(self, patience: float) -> None:
+        executor, self._executor, self._pipeline, self._schedule = self._executor, None, None, None
+        self._drop_orders()
+        if executor:
+            executor.close(patience)
+
+    def _deliver(self, order: _Order, start: float, was_ahead: bool) -> Delivery:
+        made, errors, timings = order.job.result()
+        if isinstance(made, SampleError):
+            raise made
+        waited, batch = time.perf_counter() - start, made
+        if isinstance(made, Collated):
+            uploads = self._uploads
+            batch = uploads.finish(order.upload or uploads.start(made)) if uploads else to_output(self._settings, made)
+        return Delivery(
+            order.step, made is not None, batch, errors and [error for _, error in errors], timings, waited, was_ahead
+        )
 
 
-def _finish(settings: Settings, assembly: Assembly | RemoteAssembly) -> Collated | Mapped | None:
-    start = time.perf_counter()
-    rows = assembly.finish()
-    collated = finish_on_host(settings, assembly.step, rows) if isinstance(rows, Rows) else rows
-    assembly.tally.seconds[COLLATE] += time.perf_counter() - start
-    return collated
+def _samples_of(step: Step) -> str:
+    return f"the samples {step.request.indices.tolist()}"

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from stoker import _native, ops
 from stoker.core.caches import cache_folder
 from stoker.core.errors import printable
-from stoker.loader.workshop import Settings
-from stoker.ops._recipe import Node
-from stoker.ops._torchvision import AS_IT_IS, TO_BYTES
+from stoker.loader.settings import Settings
+from stoker.ops.recipe import Node
 from stoker.order.samplers import describe
 from stoker.order.schedule import Schedule
 
@@ -55,14 +54,24 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
         f"Output: {settings.output}, {settings.layout}, {settings.dtype or 'uint8 or float32, as the ops leave it'}, "
         f"on {settings.device or settings.array_device or 'the host'}",
         f"Workers: {f'on the cluster at {settings.cluster}, each with ' if settings.cluster else ''}"
-        f"{settings.threads} {settings.executor}, {settings.prefetch} batches ahead, "
+        f"{settings.threads} {'processes' if settings.in_processes else 'threads'}, {settings.prefetch} batches ahead, "
         f"{_native.instruction_set()} kernels; on_error={settings.on_error}",
         f"Seek cache: {cache.path if cache else 'off'}",
     ]
     if unfused:
-        where = "threads, several calls at once" if settings.executor == "threads" else "worker processes"
-        lines.append(f"Not fused: {', '.join(unfused)}. This code runs in {where}.")
+        lines.append(f"Not fused: {', '.join(unfused)}.")
+    if settings.has_user_code:
+        lines.append(f"Your code runs in {_where(settings)}.")
     return "\n".join(map(printable, lines))
+
+
+def _where(settings: Settings) -> str:
+    if not settings.isolates:
+        return "threads, several calls at once, on the same objects"
+    place = (
+        "the cluster's workers" if settings.cluster else "worker processes" if settings.in_processes else "this thread"
+    )
+    return f"{place}, with the generators seeded for each sample"
 
 
 def described(settings: Settings) -> Iterator[tuple[str, list[str]]]:
@@ -92,7 +101,7 @@ def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[s
                 yield from _lines(branch, settings, indent + "    ")
         elif node.why_unfused:
             yield f"{indent}{node.name}: not fused, since {node.why_unfused}"
-        elif node.op in (AS_IT_IS, TO_BYTES):
+        elif node.is_idle:
             yield f"{indent}{node.name}: needs no work"
         else:
             origin = f", from torchvision's {node.name}" if node.original else ""
@@ -106,6 +115,8 @@ def _how(op: object, settings: Settings) -> str:
         return "fused with the crops, flips and resize next to it"
     if isinstance(op, ops.Normalize):
         return late or "fused with the store into the batch"
-    if isinstance(op, ops.RandomErasing | ops.MixUp | ops.CutMix):
+    if isinstance(op, ops.RandomErasing):
+        return late or "native kernel, in the same call as the decode"
+    if isinstance(op, ops.MixUp | ops.CutMix):
         return late or "in place, in the batch"
     return "native kernel, in the same call as the decode"

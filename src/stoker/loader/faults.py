@@ -20,7 +20,7 @@ class Faults:
             self.seen[error.index] = error
             if len(self.seen) > self._max_errors:
                 raise _Overrun(error, f"That makes {len(self.seen)} bad samples, above max_errors={self._max_errors}")
-            error._without_frames()
+            error.without_frames()
             if len(self.seen) == 1 and not self._quiet:
                 fate = "masked" if self._on_error == "mask" else "replaced"
                 warn(f"{error}. It is {fate}, as later bad samples will be; see loader.errors.")

@@ -1,57 +1,84 @@
-"""From finished rows to what the user gets: collating, the ops on whole batches, and the output's types."""
+"""From finished rows to what the user gets: the ops on whole batches, and the output's types."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from stoker.core.batch import Batch
+from stoker.core.batch import Batch, each_in
 from stoker.core.errors import ConfigError
-from stoker.core.sheet import Look
-from stoker.core.survey import classes_of
-from stoker.core.targets import Own
 from stoker.device.array import Array
 from stoker.device.backends import Device, find_device
 from stoker.device.handoff import hand_off
-from stoker.loader.assembly import Rows
-from stoker.loader.collate import collate
-from stoker.loader.workshop import Settings
-from stoker.media.stack import Form, Stack, arranged, narrow
-from stoker.ops._mixing import Mix, blend
-from stoker.order.schedule import Step
+from stoker.loader.assembly import Made, Steps
+from stoker.loader.settings import Settings
+from stoker.media.buffer import ImageBuffer, ImageSpec, narrow
+from stoker.media.preview import Look, preview
+from stoker.plan.fields import Own
+from stoker.plan.geometry import trace
+from stoker.storage.metadata import classes_of
 
 
-@dataclass
+@dataclass(slots=True)
 class Collated:
     """A batch on the host, in NumPy."""
 
-    step: Step
-    rows: Rows
+    index: NDArray[np.int64]
+    valid: NDArray[np.bool_]
+    pad: int
+    key: int  # of its draws
     fields: Any  # a dict without the images, or whatever the user's `collate` made
-    images: list[NDArray[Any]]  # one for each view, in the final type unless a device is to finish them
+    buffers: list[ImageBuffer]  # one for each view
+    geometry: Sequence[tuple[Steps, int | None]]  # each slot's table and row; or one table, with None for all its rows
+    images: list[NDArray[Any]] = field(default_factory=list)  # in the final type, unless a device is to finish them
 
 
 class _Owns(list[Any]):
     """Each image's own value of a field. Unlike in other lists, the arrays within become the output's."""
 
 
-def finish_on_host(settings: Settings, step: Step, rows: Rows) -> Collated:
-    """Runs on a worker."""
-    if settings.collate:
-        return Collated(step, rows, settings.collate(_samples(settings, rows)), [])
-    batch = Collated(step, rows, collate([row.fields for row in rows.done], rows.name), [s.array for s in rows.stacks])
-    for name, values in batch.fields.items():
+@dataclass(slots=True)
+class _Details:
+    count: int
+    steps: Sequence[tuple[Steps, int | None]]
+    images: list[tuple[ImageSpec, str]]  # with their layouts
+    classes: Sequence[Any] | None
+
+    def geometry(self) -> list[Any]:
+        traced = {
+            id(views): list(map(trace, views)) for views in {id(views): views for views, _ in self.steps}.values()
+        }
+        steps = self.steps if self.steps[0][1] is not None else [(self.steps[0][0], row) for row in range(self.count)]
+        rows = [tuple(view.get(row or 0) for view in traced[id(views)]) for views, row in steps]
+        return [views if len(views) > 1 else views[0] if views else None for views in rows]
+
+    def preview(self, batch: Batch, most: int) -> Image.Image | None:
+        looks = []
+        for spec, layout in self.images:
+            _, scale, shift = spec.normalization or ((None, None, None) if spec.floats else (None, (1.0,), (0.0,)))
+            looks.append(Look(layout, spec.bgr, scale, shift, self.classes))
+        return preview(batch, batch.valid, looks, most) if looks else None
+
+
+def with_own_made(fields: dict[str, Any], buffers: list[ImageBuffer]) -> dict[str, Any]:
+    """Dense masks and their like wait until the batch's size is known."""
+    for name, values in fields.items():
         if type(values) is list and type(values[0]) is Own:
-            batch.fields[name] = _Owns(
-                own.made(rows.stacks[0].form.height, rows.stacks[0].form.width) for own in values
-            )
+            fields[name] = _Owns(own.made(buffers[0].spec.height, buffers[0].spec.width) for own in values)
+    return fields
+
+
+def finish_images(settings: Settings, batch: Collated) -> Collated:
+    batch.images = [buffer.array for buffer in batch.buffers]
     if settings.recipe.per_batch and not settings.device:
         mix(settings, batch, batch.images)
-        dtype = settings.final_dtype(rows.stacks[0].form)
+        dtype = settings.final_dtype(batch.buffers[0].spec)
         batch.images = [narrow(batch.images[0].round() if dtype == "uint8" else batch.images[0], dtype)]
+        batch.buffers[0].array = batch.images[0]  # the floats need not be kept, nor sent
     return batch
 
 
@@ -60,9 +87,7 @@ def mix(settings: Settings, batch: Collated, images: list[Any]) -> None:
     if len(images) != 1 or not isinstance(batch.fields.get("label"), np.ndarray):
         raise ConfigError('MixUp and CutMix need samples with one image and a numeric "label".')
     labels = batch.fields["label"] = _shares(settings, batch.fields["label"])
-    planar = arranged(images[0], batch.rows.stacks[0].layout, "NTCHW")
-    for node, draws in settings.recipe.mixes(batch.step.rows[0].key):
-        blend(labels, node.op._mix(planar, draws))
+    settings.recipe.mix(batch.key, images[0], batch.buffers[0].layout, labels)
 
 
 def to_output(settings: Settings, batch: Collated) -> Any:
@@ -70,28 +95,27 @@ def to_output(settings: Settings, batch: Collated) -> Any:
     if settings.collate and not isinstance(batch.fields, Mapping):
         return batch.fields
     if settings.array_device:
-        delivered = wrap(settings, batch, batch.images, lambda value: value)
-        convert = partial(_as_array, find_device(settings.array_device))
-        delivered._fields = {name: _each(value, convert) for name, value in delivered.items()}
-        return delivered
+        convert = partial(each_in, convert=partial(_as_array, find_device(settings.array_device)))
+        batch.fields = {name: convert(value) for name, value in batch.fields.items()}
+        return wrap(settings, batch, convert(batch.images), None)
+    if settings.output == "numpy":
+        return wrap(settings, batch, batch.images, None)
     images = [hand_off(image, settings.output, settings.dtype == "bfloat16") for image in batch.images]
-    return wrap(settings, batch, images, lambda value: hand_off(value, settings.output))
+    return wrap(settings, batch, images, partial(hand_off, output=settings.output))
 
 
-def wrap(settings: Settings, batch: Collated, images: list[Any], convert: Callable[[Any], Any]) -> Batch:
+def wrap(settings: Settings, batch: Collated, images: list[Any], convert: Callable[[Any], Any] | None) -> Batch:
     """Makes the `Batch`, from images that are converted already."""
-    rows = batch.rows
-    fields = _named(images, [stack.form for stack in rows.stacks])
-    fields |= {
-        name: _each(value, convert) if type(value) is _Owns else convert(value) for name, value in batch.fields.items()
-    }
+    kinds, index, valid = [(buffer.spec, buffer.layout) for buffer in batch.buffers], batch.index, batch.valid
+    fields = _named(images, [spec for spec, _ in kinds])
+    for name, value in batch.fields.items():
+        if type(value) is _Owns:
+            fields[name] = each_in(value, convert) if convert else list(value)
+        else:
+            fields[name] = convert(value) if convert else value
+    details = _Details(len(index), batch.geometry, kinds, classes_of(settings.source))
     return Batch(
-        fields,
-        convert(np.array([row.index for row in rows.done], np.int64)),
-        convert(rows.valid),
-        batch.step.pad,
-        _trails=[row.trails for row in rows.done],
-        _looks=[_look(settings, stack) for stack in rows.stacks],
+        fields, convert(index) if convert else index, convert(valid) if convert else valid, batch.pad, _details=details
     )
 
 
@@ -105,14 +129,10 @@ def _as_array(device: Device, value: Any) -> Any:
     return Array._of(value, device) if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" else value
 
 
-def _named(images: list[Any], forms: Sequence[Form]) -> dict[str, Any]:
-    if len(images) > 1 and forms[0].field == forms[1].field:
+def _named(images: list[Any], specs: Sequence[ImageSpec]) -> dict[str, Any]:
+    if len(images) > 1 and specs[0].field == specs[1].field:
         return {"image": images}
-    return {form.field: image for form, image in zip(forms, images, strict=True)}
-
-
-def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
-    return [_each(item, convert) for item in value] if isinstance(value, list) else convert(value)
+    return {spec.field: image for spec, image in zip(specs, images, strict=True)}
 
 
 def _picked(names: tuple[str, ...], values: dict[str, Any]) -> tuple[Any, ...]:
@@ -121,49 +141,40 @@ def _picked(names: tuple[str, ...], values: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(values[name] for name in names)
 
 
-def _samples(settings: Settings, rows: Rows) -> list[Any]:
+def samples_for_user(settings: Settings, made: list[Made], indices: list[int], valid: list[bool]) -> list[Any]:
     """What the user's `collate` gets: a dict for each row, or a tuple if `fields` is given."""
-    samples: list[Any] = []
-    for row, valid in zip(rows.done, rows.valid.tolist(), strict=True):
+    samples, convert = list[Any](), partial(hand_off, output=settings.output)
+    for row, index, is_valid in zip(made, indices, valid, strict=True):
+        specs = row.part.specs
         images = [
-            hand_off(stack.array.squeeze(stack.layout.index("N")), settings.output, stack.dtype == "bfloat16")
-            for stack in row.own or ()
+            convert(
+                own.array[:, row.place].copy() if own.layout[0] == "T" else own.array[row.place],
+                bfloat16=own.dtype == "bfloat16",
+            )
+            for own in row.part.own or ()
         ]
-        sample = _named(images, row.forms)
+        sample = _named(images, specs)
         for name, value in row.fields.items():
-            if type(value) is Own:
-                sample[name] = _each(
-                    value.made(row.forms[0].height, row.forms[0].width), partial(hand_off, output=settings.output)
-                )
-            else:
-                sample[name] = hand_off(value, settings.output)
+            is_own = type(value) is Own
+            sample[name] = each_in(value.made(specs[0].height, specs[0].width), convert) if is_own else convert(value)
         samples.append(
-            _picked(settings.fields, {"index": row.index, "valid": valid, **sample}) if settings.fields else sample
+            _picked(settings.fields, {"index": index, "valid": is_valid, **sample}) if settings.fields else sample
         )
     return samples
 
 
 def class_count(settings: Settings) -> int | None:
     """What MixUp and CutMix spread labels over."""
-    given = {node.op.num_classes for node in settings.recipe.nodes if isinstance(node.op, Mix) and node.op.num_classes}
-    if len(given) > 1:
-        raise ConfigError(f"MixUp and CutMix must agree on num_classes, and they have {sorted(given)}.")
     classes = classes_of(settings.source)
-    return given.pop() if given else None if classes is None else len(classes)
+    return settings.recipe.class_count() or (None if classes is None else len(classes))
 
 
 def _shares(settings: Settings, labels: NDArray[Any]) -> NDArray[np.float32]:
     if labels.ndim == 2:
-        return labels.astype(np.float32)
+        return labels.astype(np.float32, order="C")
     count = class_count(settings)
     if count is None:
         raise ConfigError("MixUp and CutMix need num_classes=, since the source does not name its classes.")
     if labels.ndim != 1 or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= count:
         raise ConfigError(f"MixUp and CutMix need labels from 0 to {count - 1}, and the batch has {labels!r:.200}.")
     return np.asarray(labels[:, None] == np.arange(count), np.float32)
-
-
-def _look(settings: Settings, stack: Stack) -> Look:
-    known = stack.form.scaling or not stack.form.floats
-    scale, shift = (stack.scale, stack.shift) if known else (None, None)
-    return Look(stack.layout, stack.form.bgr, scale, shift, classes_of(settings.source))

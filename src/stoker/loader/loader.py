@@ -16,29 +16,27 @@ from stoker.core.arguments import integer, one_of
 from stoker.core.batch import FieldSpec
 from stoker.core.cores import default_threads
 from stoker.core.errors import ConfigError, SampleError, StokerError, warn
-from stoker.core.sample import Source, checked_source
-from stoker.core.survey import fingerprint_of, has_lanes, holds_videos, ordered_part
 from stoker.device.backends import NumPy, find_device, is_opencl
 from stoker.device.cuda import checked_device
 from stoker.device.handoff import OUTPUTS, framework
 from stoker.loader import state, zipped
 from stoker.loader.engine import Engine, Function
-from stoker.loader.explain import explain
+from stoker.loader.explain import described, explain
 from stoker.loader.faults import Faults
 from stoker.loader.finishing import as_tuple
-from stoker.loader.spec import spec_of
+from stoker.loader.settings import Settings
 from stoker.loader.stats import Record, Stats
-from stoker.loader.workshop import Settings
-from stoker.media.stack import LAYOUTS, STORAGE
-from stoker.ops._recipe import Recipe
+from stoker.media.buffer import LAYOUTS, STORAGE
+from stoker.ops.recipe import Recipe
 from stoker.order.groups import wide_images
 from stoker.order.samplers import InOrder, Sampler, identify, sampler_for
 from stoker.order.schedule import LAST_BATCH, Cursor, Schedule, Step
 from stoker.order.shard import Shard, checked_shard, find_shard, launched_world_size
 from stoker.sources.annotated.dicts import are_dicts, open_dicts
+from stoker.storage.metadata import fingerprint_of, has_lanes, holds_videos, ordered_part
+from stoker.storage.source import BatchSource, Source, checked_source
 
 _MOST_THREADS = 1024
-_ON_CLUSTER = 16  # batches in flight
 
 
 class Loader:
@@ -58,8 +56,10 @@ class Loader:
         on_error: For a bad sample: "raise", "replace" it with another, or "mask" its row.
         max_errors: How many different samples may be bad before it raises after all.
         threads: By default this rank's share of the cores. With 0, batches are made in the calling thread.
-        prefetch: How many batches are made ahead. By default 2, or more if they are too small to share out.
-        executor: "processes" runs the source and the ops in a process for each thread.
+        prefetch: How many batches are made ahead. By default 2, or more if they are too small to share out; with
+            processes, 2 for each.
+        executor: By default your own source, transforms and `collate` run in a process for each thread, on a copy made
+            when the loop starts, and all else in threads. "threads" shares your objects, and "processes" always copies.
         cluster: The address of a Ray cluster whose nodes make the batches. `threads` is then each worker's, 1 by
             default, and `prefetch` 16.
         draft: Decode a large JPEG at 1/2, 1/4 or 1/8 of its size where the first resize would shrink it twice as
@@ -75,7 +75,7 @@ class Loader:
 
     def __init__(
         self,
-        source: Source,
+        source: Source | BatchSource,
         ops: Any = (),
         *,
         batch_size: int = 1,
@@ -89,7 +89,7 @@ class Loader:
         max_errors: int = 100,
         threads: int | None = None,
         prefetch: int | None = None,
-        executor: str = "threads",
+        executor: str | None = None,
         cluster: str | None = None,
         draft: bool = False,
         layout: str | None = None,
@@ -100,21 +100,21 @@ class Loader:
         fields: Sequence[str] | None = None,
         repeat_batch: bool = False,
     ) -> None:
-        source = open_dicts(source) if are_dicts(source) else source  # type: ignore[arg-type]
+        source = checked_source(open_dicts(source) if are_dicts(source) else source)  # type: ignore[arg-type]
         batch_size = integer("batch_size", batch_size, 1)
-        if cluster is not None:
-            threads, prefetch = 1 if threads is None else threads, _ON_CLUSTER if prefetch is None else prefetch
+        threads = 1 if threads is None and cluster is not None else threads
         threads = default_threads() if threads is None else integer("threads", threads, 0, _MOST_THREADS)
         array_device = device if is_opencl(device) or isinstance(device, NumPy) else None
         device = None if array_device and find_device(array_device) else checked_device(device)
         self._settings = Settings(
-            source=checked_source(source),
+            source=source,
             recipe=Recipe(() if ops is None else ops),
             on_error=one_of("on_error", on_error, ("raise", "replace", "mask")),
             max_errors=integer("max_errors", max_errors, 0),
             threads=threads,
-            prefetch=max(2, -(-2 * threads // batch_size)) if prefetch is None else integer("prefetch", prefetch, 0),
-            executor=one_of("executor", executor, ("threads", "processes")),
+            given_prefetch=None if prefetch is None else integer("prefetch", prefetch, 0),
+            batch_size=batch_size,
+            executor=one_of("executor", executor, (None, "threads", "processes")),
             layout=one_of("layout", layout or "NCHW", LAYOUTS),
             dtype=None if dtype is None else one_of("dtype", _dtype_name(dtype), STORAGE),
             collate=collate,
@@ -177,6 +177,7 @@ class Loader:
         # Nothing happens until the first batch is asked for, since frameworks make iterators that they never use.
         schedule, cursor, engine = self._schedule, self._next, self._engine
         self._loop = loop = object()
+        engine.end_loop()  # an earlier one may never have been finished
         self._reached, self._next, self._loop_epoch = cursor, Cursor(cursor.epoch + 1), cursor.epoch
         if cursor.position == 0 and schedule.ends_at(cursor):
             warn(f"Epoch {cursor.epoch} has no batch: it is shorter than one batch for all ranks together.")
@@ -200,6 +201,7 @@ class Loader:
         finally:
             if self._loop is loop:
                 self._loop = self._loop_epoch = None
+                engine.end_loop()
 
     def __len__(self) -> int:
         """The steps in a whole epoch, which are the same on every rank."""
@@ -235,15 +237,14 @@ class Loader:
 
     def peek(self) -> Any:
         """The batch that comes next, made apart. Nothing moves, and nothing is counted."""
-        delivery = self._engine.take(self._schedule, self._upcoming().start, keep=True)
+        delivery = self._engine.peek(self._schedule, self._upcoming())
         Faults(self._settings.on_error, self._settings.max_errors, quiet=True).admit(delivery.errors, delivery.finished)
         return as_tuple(self._settings, delivery.batch)
 
     @cached_property
     def spec(self) -> dict[str, FieldSpec]:
         """The name, shape, dtype and layout of each field of a full batch, found by making one sample."""
-        sample = self._engine.first_good(self._schedule, self._upcoming())
-        return spec_of(self._settings, sample, self._last_schedule.batch_size)
+        return self._engine.spec(self._schedule, self._upcoming())
 
     @property
     def errors(self) -> list[SampleError]:
@@ -302,16 +303,6 @@ class Loader:
             "_repeated": None,
         }
 
-    def _resuming_state(self) -> dict[str, Any]:
-        """After a `break` it has the next epoch, with which this loader itself would go on."""
-        cursor = self._next if self._loop is None else self._reached
-        return self.state_dict() | {"epoch": cursor.epoch, "position": cursor.position}
-
-    def _would_lose_its_place(self) -> bool:
-        """Whether it has a place that matters, and no state has been taken since `_is_saved` was cleared."""
-        has_moved = self.epoch > 0 and not (self._is_steered or isinstance(self._last_schedule.sampler, InOrder))
-        return not self._is_saved and (self._loop is not None or has_moved)
-
     def _leave(self, cursor: Cursor) -> None:
         if self._next is cursor:
             self._reached = self._next = Cursor(cursor.epoch + 1)
@@ -319,7 +310,12 @@ class Loader:
     def _take(self, schedule: Schedule, cursor: Cursor, function: Function) -> tuple[Step, list[Any]]:
         if self._repeated is not None:
             return schedule.step_at(cursor), [self._repeated]
-        delivery = self._engine.take(schedule, cursor, self._repeats, function)
+        engine = self._engine
+        delivery = (
+            engine.peek(schedule, schedule.step_at(cursor))
+            if self._repeats
+            else engine.take(schedule, cursor, function)
+        )
         self._faults.admit(delivery.errors, delivery.finished)
         self._record.add(delivery, self._settings.prefetch > 0)
         batch = delivery.batch.value if function else as_tuple(self._settings, delivery.batch)
@@ -362,6 +358,26 @@ class Loader:
             "fingerprint": fingerprint_of(source),
             "order": identify(sampler, ordered_part(source)),
         }
+
+
+def resuming_state(loader: Loader) -> dict[str, Any]:
+    """After a `break` it has the next epoch, with which the loader itself would go on."""
+    cursor = loader._next if loader._loop is None else loader._reached
+    return loader.state_dict() | {"epoch": cursor.epoch, "position": cursor.position}
+
+
+def mark_unsaved(loader: Loader) -> None:
+    loader._is_saved = False
+
+
+def would_lose_its_place(loader: Loader) -> bool:
+    """Whether it has a place that matters, and no state has been taken since `mark_unsaved`."""
+    has_moved = loader.epoch > 0 and not (loader._is_steered or isinstance(loader._last_schedule.sampler, InOrder))
+    return not loader._is_saved and (loader._loop is not None or has_moved)
+
+
+def stages_of(loader: Loader) -> Iterator[tuple[str, list[str]]]:
+    return described(loader._settings)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,21 +3,23 @@
 import numpy as np
 
 from stoker.core.batch import FieldSpec
-from stoker.loader.assembly import Done
+from stoker.loader.assembly import Made
 from stoker.loader.collate import collate
 from stoker.loader.finishing import class_count
-from stoker.loader.workshop import Settings
+from stoker.loader.settings import Settings
 
 
-def spec_of(settings: Settings, sample: Done, batch_size: int) -> dict[str, FieldSpec]:
+def spec_of(settings: Settings, sample: Made, batch_size: int) -> dict[str, FieldSpec]:
     """Several views are named "image[0]", "image[1]" and so on. A field that becomes a list has the dtype object."""
     specs, fixed = [], None if settings.recipe.padding else 1
-    for view, form in enumerate(sample.forms):
-        layout, dtype = form.layout(settings.layout), settings.final_dtype(form)
-        sides = zip(layout, form.shape(batch_size, layout), strict=True)
+    for view, image in enumerate(sample.part.specs):
+        layout, dtype = image.layout(settings.layout), settings.final_dtype(image)
+        sides = zip(layout, image.shape(batch_size, layout), strict=True)
         specs.append(
             FieldSpec(
-                form.field if [other.field for other in sample.forms].count(form.field) == 1 else f"image[{view}]",
+                image.field
+                if [other.field for other in sample.part.specs].count(image.field) == 1
+                else f"image[{view}]",
                 tuple(fixed and side if axis in "HW" else side for axis, side in sides),
                 dtype if dtype == "bfloat16" else np.dtype(dtype),
                 layout,

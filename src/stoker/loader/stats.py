@@ -6,8 +6,8 @@ from typing import Any
 from stoker import _native
 from stoker.core.cores import default_threads
 from stoker.loader.engine import Delivery
-from stoker.loader.workshop import Settings
-from stoker.media.painter import COLLATE, DECODE, PLAN, READ, STORE, TARGETS, Tally
+from stoker.loader.settings import Settings
+from stoker.plan.timings import COLLATE, DECODE, PLAN, READ, STORE, TARGETS, Timings
 
 _STARVED = 0.05  # the share of a loop's time spent waiting, from which it matters
 
@@ -29,7 +29,7 @@ class Stats(dict[str, Any]):
 class Record:
     """Of the batches delivered."""
 
-    tally: Tally = field(default_factory=Tally)
+    timings: Timings = field(default_factory=Timings)
     images: int = 0
     batches: int = 0
     startup: float = 0.0  # the wait for batches that nothing could have made ahead
@@ -37,8 +37,8 @@ class Record:
     consuming: float = 0.0
 
     def add(self, delivery: Delivery, can_prefetch: bool) -> None:
-        self.tally.add(delivery.tally)
-        self.images += len(delivery.step.rows)
+        self.timings.add(delivery.timings)
+        self.images += len(delivery.step.request.indices)
         self.batches += 1
         if delivery.was_ahead or not can_prefetch:
             self.waiting += delivery.waited
@@ -46,7 +46,7 @@ class Record:
             self.startup += delivery.waited
 
     def report(self, settings: Settings, errors: int) -> Stats:
-        spent, tally = self.tally.seconds.copy(), self.tally
+        spent, timings = self.timings.seconds.copy(), self.timings
         stages = {"read": spent[READ], "plan": spent[PLAN], "decode": spent[DECODE]}
         user_code = 0.0
         for node in settings.recipe.nodes:
@@ -65,8 +65,8 @@ class Record:
             ms_per_image={name: 1e3 * seconds / (self.images or 1) for name, seconds in stages.items()},
             waiting_share=share,
             starved=share > _STARVED,
-            seek_cache={"hits": tally.cache_hits, "misses": tally.cache_misses},
-            decoded_by_pillow=tally.by_pillow,
+            seek_cache={"hits": timings.cache_hits, "misses": timings.cache_misses},
+            decoded_by_pillow=timings.by_pillow,
             errors=errors,
             kernels=_native.instruction_set(),
         )
@@ -77,7 +77,7 @@ class Record:
         return ["The loader keeps ahead of the loop, so there is nothing to change."] if self.batches > 1 else []
 
     def _advice(self, settings: Settings, stages: dict[str, float], user_code: float) -> list[str]:
-        total, tally, advice = sum(stages.values()) or 1, self.tally, []
+        total, timings, advice = sum(stages.values()) or 1, self.timings, []
         if settings.cluster:
             advice.append(
                 f"At most {settings.prefetch * max(settings.threads, 1)} of the cluster's cores work for this loader. "
@@ -87,17 +87,19 @@ class Record:
             advice.append(f"Raise threads from {settings.threads} to {cores}, the cores that this rank may use.")
         if settings.prefetch == 0:
             advice.append("Raise prefetch from 0, so that batches are made while the loop works.")
-        in_processes = ' If it is pure Python, try executor="processes".' if settings.executor == "threads" else ""
+        in_processes = ' If it is pure Python, leave out executor="threads".' if settings.executor == "threads" else ""
         if user_code > 0.3 * total:
             advice.append(f"Unfused code takes {user_code / total:.0%} of the time; explain() names it.{in_processes}")
         if stages["read"] > 0.3 * total:
             advice.append(
-                f"Reading takes {stages['read'] / total:.0%} of the time. On slow storage, raise threads. "
+                f"Reading takes {stages['read'] / total:.0%} of the time. On slow storage, raise prefetch. "
                 f"If the source decodes images itself, have it return paths or bytes.{in_processes}"
             )
-        if tally.by_pillow > 0.1 * self.images:
-            advice.append(f"{tally.by_pillow:,} images needed Pillow. Baseline JPEG files load several times as fast.")
-        if tally.cache_misses > tally.cache_hits:
+        if timings.by_pillow > 0.1 * self.images:
+            advice.append(
+                f"{timings.by_pillow:,} images needed Pillow. Baseline JPEG files load several times as fast."
+            )
+        if timings.cache_misses > timings.cache_hits:
             advice.append(
                 "Most JPEGs were not in the seek cache. That is normal in a first epoch, and `stoker index` fills it "
                 "ahead. If it lasts, see with `stoker cache` whether the cache is off or full."

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.core.batch import Batch, converted
 from stoker.device.cuda import SideStream, Transfer
 from stoker.loader.finishing import Collated, mix, to_output, wrap
-from stoker.loader.workshop import Settings
-from stoker.media.stack import Stack, arranged
+from stoker.loader.settings import Settings
+from stoker.media.buffer import ImageBuffer, arranged
 
 
 class Uploads:
@@ -27,12 +28,12 @@ class Uploads:
         with self._stream.transfer(holding=batch.images) as transfer:
             if settings.collate:
                 return _moved(to_output(settings, batch), transfer), transfer
-            images = [self._finished(stack, transfer) for stack in batch.rows.stacks]
+            images = [self._finished(buffer, transfer) for buffer in batch.buffers]
             if settings.recipe.per_batch:
                 images = [image.float() for image in images]
                 mix(settings, batch, images)
-            for view, stack in enumerate(batch.rows.stacks):
-                images[view] = transfer.cast(images[view], settings.final_dtype(stack.form))
+            for view, buffer in enumerate(batch.buffers):
+                images[view] = transfer.cast(images[view], settings.final_dtype(buffer.spec))
             return wrap(settings, batch, images, transfer.send), transfer
 
     def finish(self, started: tuple[Any, Transfer]) -> Any:
@@ -43,28 +44,26 @@ class Uploads:
     def wait(self) -> None:
         self._stream.wait()
 
-    @staticmethod
-    def _finished(stack: Stack, transfer: Transfer) -> Any:
+    def _finished(self, buffer: ImageBuffer, transfer: Transfer) -> Any:
         """The same float32 operations as the host's store, so the same values."""
-        images = transfer.send_pinned(stack.array)
-        if not stack.defers:
+        images = (transfer.send if self._settings.in_processes else transfer.send_pinned)(buffer.array)
+        if not buffer.defers:
             return images
-        images = images.float()
-        pixels = arranged(images, stack.layout, "NTHWC")
-        pixels.mul_(transfer.send(np.array(stack.scale, np.float32))).add_(
-            transfer.send(np.array(stack.shift, np.float32))
-        )
-        for row, patches in stack.deferred.items():
+        assert buffer.spec.normalization is not None
+        images, (_, scale, shift) = images.float(), buffer.spec.normalization
+        pixels = arranged(images, buffer.layout, "NTHWC")
+        pixels.mul_(transfer.send(np.array(scale, np.float32))).add_(transfer.send(np.array(shift, np.float32)))
+        for row, patches in buffer.deferred.items():
             for left, top, width, height, values in patches:
-                ordered = values[..., ::-1] if stack.form.bgr else values
+                ordered = values[..., ::-1] if buffer.spec.bgr else values
                 pixels[row, ..., top : top + height, left : left + width, :] = transfer.send(ordered.copy())
         return images
 
 
 def _moved(value: Any, transfer: Transfer) -> Any:
     """Sends the arrays inside whatever the user's `collate` made."""
-    if hasattr(value, "_converted"):
-        return value._converted(lambda item: _moved(item, transfer))
+    if isinstance(value, Batch):
+        return converted(value, lambda item: _moved(item, transfer))
     if isinstance(value, Mapping):
         return {name: _moved(item, transfer) for name, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_make"):

@@ -1,28 +1,16 @@
 """Brings images that are already decoded into one form: an HWC array."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.core.arrays import is_tensor, to_numpy
 from stoker.core.errors import BadImageError
 from stoker.media import pillow
 
 MOST_CHANNELS = 4  # that the native kernels take
-
-
-def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def to_numpy(value: Any) -> NDArray[Any]:
-    if is_tensor(value):
-        value = value.detach().cpu()
-        value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value
-    return np.asarray(value)
 
 
 def as_pixels(image: Any, any_mode: bool = False, channels_last: bool = False) -> NDArray[Any] | None:

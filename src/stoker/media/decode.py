@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import numbers_of
 from stoker.core.errors import BadImageError, ConfigError, SampleError
-from stoker.core.sample import Stored
-from stoker.media.painter import Painter
+from stoker.media.renderer import Renderer
+from stoker.plan.sample import ImageRef
 
 
 def decode(
@@ -36,16 +36,14 @@ def decode(
         raise ConfigError(f"crop must be (left, top, right, bottom), not {crop!r}.")
 
     try:
-        [canvas] = Painter(None).open([Stored(data if path is None else path, orient=orient, name=path)])
-        if isinstance(canvas, BadImageError):
-            raise canvas
+        plan = Renderer().plan(ImageRef(data if path is None else path, orient=orient))
         if box is None:
-            return canvas.pixels()
+            return plan.pixels()
         width, height = box[2] - box[0], box[3] - box[1]
         try:
-            canvas.crop(box[0], box[1], max(width, 1), max(height, 1))
+            plan.crop(box[0], box[1], max(width, 1), max(height, 1))
         except ValueError as error:
             raise ConfigError(f"crop={crop!r}: {error}.") from None
-        return canvas.pixels()[:height, :width]
+        return plan.pixels()[:height, :width]
     except BadImageError as error:
         raise SampleError(None, path, error.op, error) from error

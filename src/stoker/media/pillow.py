@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from stoker._native import MAX_PIXELS
 from stoker.core.errors import BadImageError
@@ -37,6 +37,15 @@ def decode(content: bytes, orient: bool) -> NDArray[np.uint8]:
         raise BadImageError(_what_it_is(content)) from None
     except Exception as error:  # Pillow's plugins raise nearly every kind
         raise BadImageError(f"the image cannot be decoded: {error or type(error).__name__}") from error
+
+
+def settings() -> tuple[bool, int | None]:
+    """What the user may have changed in Pillow, for a process that is no fork of this one."""
+    return ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+
+
+def use_settings(values: tuple[bool, int | None]) -> None:
+    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = values
 
 
 def orientation_of(content: bytes) -> int:

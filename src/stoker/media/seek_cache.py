@@ -14,9 +14,12 @@ import time
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from stoker._native import KeyTable
 from stoker.core.caches import IDLE_SECONDS, CacheFolder, cache_folder
+from stoker.core.threads import Threads
 
 # A place is one integer: the segment's number in this process, then the size, then the offset.
 _OFFSET_BITS, _SIZE_BITS, _NUMBER_BITS = 26, 22, 16
@@ -27,18 +30,17 @@ _MOST_OPEN_FILES = 64
 _FLUSH_BYTES, _FLUSH_SECONDS = 256_000, 1.0
 _REFRESH_SECONDS, _RETRY_SECONDS = 0.25, 60.0
 
-Entry = bytes | tuple[int, int, int, object]  # itself, or a descriptor, offset and size, and what keeps that open
-
 _caches: "weakref.WeakValueDictionary[CacheFolder, SeekCache]" = weakref.WeakValueDictionary()
 
 
-def seek_cache() -> "SeekCache | None":
+def seek_cache(refresh: bool = True) -> "SeekCache | None":
     """The cache that the environment names, shared by this process's loaders; None if caches are off."""
     folder = cache_folder()
     if folder is None:
         return None
-    cache = _caches.setdefault(folder, SeekCache(folder))
-    cache.look_again()
+    cache = _caches.get(folder) or _caches.setdefault(folder, SeekCache(folder))
+    if refresh:
+        cache.look_again()
     return cache
 
 
@@ -58,7 +60,8 @@ class SeekCache:
         self._open: dict[int, _OpenFile] = {}
         self._start_afresh()
 
-    def find(self, key: int) -> Entry | None:
+    def lookup(self) -> tuple[Any, bool]:
+        """What `_native.render` finds entries by, and whether new ones are wanted."""
         # Only the first look at the folder is worth a wait: without it, a thread would miss entries that are there.
         if time.monotonic() >= self._refresh_at and self._upkeep.acquire(timeout=0 if self._refresh_at else 1.0):
             try:
@@ -66,34 +69,35 @@ class SeekCache:
                     self._refresh()
             finally:
                 self._upkeep.release()
-        if pending := self._pending.get(key):
-            return pending[0]
-        place = self._places.get(key)
-        number = place >> _OFFSET_BITS + _SIZE_BITS
-        file = place and (self._open.get(number) or self._open_segment(number))
-        if not file:
-            # Another rank may have it by now.
-            self._refresh_at = min(self._refresh_at, self._earliest_refresh)
-            return None
-        return file.descriptor, place % _SEGMENT_SIZE, place >> _OFFSET_BITS & (1 << _SIZE_BITS) - 1, file
-
-    def read(self, key: int) -> bytes | None:
-        """The entry itself, which the caller must check."""
-        entry = self.find(key)
-        with contextlib.suppress(OSError):
-            return os.pread(entry[0], entry[2], entry[1]) if isinstance(entry, tuple) else entry
-        return None
+        return (self._places, self._pending, self._open_segment), self.wants_entries
 
     @property
     def wants_entries(self) -> bool:
         return time.monotonic() >= self._write_at and self._pending_bytes < 16 * _FLUSH_BYTES
 
-    def add(self, entries: Iterable[tuple[int, bytes]]) -> None:
+    def missed(self) -> None:
+        """Another rank may have the entry by now."""
+        self._refresh_at = min(self._refresh_at, self._earliest_refresh)
+
+    def read(self, key: int) -> bytes | None:
+        """An entry, which the caller must check."""
+        self.lookup()
+        if pending := self._pending.get(key):
+            return pending[0]
+        place = self._places.get(key)
+        if file := self._open_segment(place >> _OFFSET_BITS + _SIZE_BITS):
+            with contextlib.suppress(OSError):
+                return os.pread(file.descriptor, place >> _OFFSET_BITS & LARGEST_ENTRY, place % _SEGMENT_SIZE)
+        self.missed()
+        return None
+
+    def add(self, entries: Iterable[tuple[int, bytes]], threads: Threads | None = None) -> None:
+        """If it is time to write, `threads` do so, and the caller does not wait."""
         for key, entry in entries:
             self._pending[key] = entry, self._places.get(key)
             self._pending_bytes += len(entry)
         if self._pending_bytes >= _FLUSH_BYTES or time.monotonic() >= self._flush_at:
-            self.flush(patience=0)
+            threads.submit(partial(self.flush, 0)) if threads and threads.most else self.flush(patience=0)
 
     def flush(self, patience: float = 1.0) -> None:
         """Writes the new entries out, unless another thread is busy with that for `patience` seconds."""
@@ -165,8 +169,8 @@ class SeekCache:
         return segment
 
     def _open_segment(self, number: int) -> "_OpenFile | None":
-        if (segment := self._segments.get(number)) is None:
-            return None
+        if (known := self._open.get(number)) or (segment := self._segments.get(number)) is None:
+            return known
         if not segment.in_use:
             segment.in_use = True
             self._refresh_at = min(self._refresh_at, self._earliest_refresh)

@@ -3,21 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from stoker.core.arguments import interval, numbers_of
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.media.canvas import Canvas
-from stoker.ops._arguments import Color, Span, around_zero, fill_values, filter_name, positive_interval, settle
+from stoker.ops.arguments import Color, Span, around_zero, fill_values, filter_name, positive_interval, settle
+from stoker.ops.op import Op
+from stoker.plan.draws import Column, Draws, by_scalars
+from stoker.plan.table import Plan
 
 Point = tuple[float, float]
 Floats = tuple[float, ...]
 
+_DEGREE = math.pi / 180
+_ROUNDED: Any = partial(round, ndigits=15)
+
 
 @dataclass(frozen=True)
-class RandomRotation:
+class RandomRotation(Op):
     """Turns anticlockwise by an angle in `degrees`. `expand` grows the image to hold all of it."""
+
+    draw_key = "RandomRotation"
 
     degrees: Span
     interpolation: Any = "nearest"
@@ -34,17 +43,19 @@ class RandomRotation:
             fill=fill_values(self.fill),
         )
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         angle = draws.uniform(*cast("Point", self.degrees))
-        rotate(canvas, angle, self.interpolation, self.fill, self.expand, self.center)
+        rotate(plan, angle, self.interpolation, self.fill, self.expand, self.center)
 
 
 @dataclass(frozen=True)
-class RandomAffine:
+class RandomAffine(Op):
     """Turns clockwise, shifts by up to the shares `translate` of width and height, scales and shears.
 
     `shear` is in degrees: one number or a range along x, or four numbers for ranges along x and y.
     """
+
+    draw_key = "RandomAffine"
 
     degrees: Span
     translate: Sequence[float] | None = None
@@ -74,17 +85,17 @@ class RandomAffine:
             center=_two("center", self.center),
         )
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         across, down = self.translate or (0, 0)
         shears = (*cast("Floats", self.shear or ()), 0, 0, 0, 0)
         affine(
-            canvas,
+            plan,
             self.interpolation,
             self.fill,
             angle=draws.uniform(*cast("Point", self.degrees)),
             shift=(
-                round(draws.uniform(-across, across) * canvas.width),
-                round(draws.uniform(-down, down) * canvas.height),
+                np.rint(draws.uniform(-across, across) * plan.width),
+                np.rint(draws.uniform(-down, down) * plan.height),
             ),
             scale=draws.uniform(*(self.scale or (1, 1))),
             shear=(draws.uniform(*shears[:2]), draws.uniform(*shears[2:4])),
@@ -93,52 +104,54 @@ class RandomAffine:
 
 
 def rotate(
-    canvas: Canvas,
-    angle: float,
+    plan: Plan,
+    angle: Column,
     interpolation: str,
     fill: Any,
     expand: bool = False,
     center: Sequence[float] | None = None,
 ) -> None:
     """As Pillow's `Image.rotate`."""
-    angle %= 360
-    width, height = canvas.width, canvas.height
+    angle = angle % 360
+    width, height = plan.width, plan.height
     # Rounded, so that a right angle is exact.
-    cos, sin = round(math.cos(math.radians(angle)), 15), round(math.sin(math.radians(angle)), 15)
+    cos, sin = (by_scalars(_ROUNDED, by_scalars(function, angle * _DEGREE)) for function in (math.cos, math.sin))
     cx, cy = center or (width / 2, height / 2)
     x, y = -cos * cx + sin * cy + cx, -sin * cx - cos * cy + cy
     if expand:
         corners = [(0, 0), (width, 0), (width, height), (0, height)]
         xs, ys = [cos * u - sin * v + x for u, v in corners], [sin * u + cos * v + y for u, v in corners]
-        width, height = math.ceil(max(xs)) - math.floor(min(xs)), math.ceil(max(ys)) - math.floor(min(ys))
-        if center is None and angle in (90, 270):
-            width, height = canvas.height, canvas.width
-        left, top = (canvas.width - width) / 2, (canvas.height - height) / 2
+        width, height = (np.ceil(np.max(ends, axis=0)) - np.floor(np.min(ends, axis=0)) for ends in (xs, ys))
+        if center is None:
+            swaps = (angle == 90) | (angle == 270)
+            width, height = np.where(swaps, plan.height, width), np.where(swaps, plan.width, height)
+        left, top = (plan.width - width) / 2, (plan.height - height) / 2
         x, y = cos * left - sin * top + x, sin * left + cos * top + y
-    canvas.warp((cos, -sin, x, sin, cos, y), width, height, interpolation, canvas.fill(fill))
+    plan.warp((cos, -sin, x, sin, cos, y), width, height, interpolation, fill)
 
 
 def affine(
-    canvas: Canvas,
+    plan: Plan,
     interpolation: str,
     fill: Any,
     *,
-    angle: float = 0,
-    shift: Point = (0, 0),
-    scale: float = 1,
-    shear: Point = (0, 0),
-    center: Sequence[float] | None = None,
+    angle: Column = 0,
+    shift: Column = (0, 0),
+    scale: Column = 1,
+    shear: Column = (0, 0),
+    center: Sequence[Column] | None = None,
 ) -> None:
     """As torchvision's `affine`: shear along x, then along y, turn and scale, all about the centre; then shift."""
-    turn, lean_x, lean_y = math.radians(angle), math.radians(shear[0]), math.radians(shear[1])
+    turn, lean_x, lean_y = angle * _DEGREE, shear[0] * _DEGREE, shear[1] * _DEGREE
     # The image of the x axis and of the y axis. Their determinant is 1, which makes the inverse plain.
-    xx, xy = math.cos(turn - lean_y) / math.cos(lean_y), math.sin(turn - lean_y) / math.cos(lean_y)
-    yx, yy = -xx * math.tan(lean_x) - math.sin(turn), -xy * math.tan(lean_x) + math.cos(turn)
+    cos, sin, tan = (partial(by_scalars, function) for function in (math.cos, math.sin, math.tan))
+    xx, xy = cos(turn - lean_y) / cos(lean_y), sin(turn - lean_y) / cos(lean_y)
+    yx, yy = -xx * tan(lean_x) - sin(turn), -xy * tan(lean_x) + cos(turn)
     a, b, d, e = yy / scale, -yx / scale, -xy / scale, xx / scale
-    cx, cy = center or (canvas.width / 2, canvas.height / 2)
+    cx, cy = center or (plan.width / 2, plan.height / 2)
     u, v = -cx - shift[0], -cy - shift[1]
     matrix = a, b, a * u + b * v + cx, d, e, d * u + e * v + cy
-    canvas.warp(matrix, canvas.width, canvas.height, interpolation, canvas.fill(fill))
+    plan.warp(matrix, plan.width, plan.height, interpolation, fill)
 
 
 def _two(name: str, value: Any, least: float | None = None, most: float | None = None) -> Floats | None:

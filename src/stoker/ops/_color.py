@@ -1,31 +1,30 @@
 """Ops on colour and focus."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 
 from stoker.core.arguments import interval, number, numbers_of, one_of
-from stoker.core.draws import Draws, normal
 from stoker.core.errors import ConfigError
-from stoker.media.canvas import Canvas
-from stoker.ops._arguments import Size, Span, positive_interval, settle, size_pair
+from stoker.ops.arguments import Size, Span, positive_interval, settle, size_pair
+from stoker.ops.formulas import LIGHTING
+from stoker.ops.op import Op
+from stoker.plan.draws import Column, Draws, Stream, normal
+from stoker.plan.table import TONES, Plan
 
-# The principal components of ImageNet's colours from 0 to 1, each times its eigenvalue (Krizhevsky et al., 2012).
-LIGHTING = np.multiply(
-    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]], [0.2175, 0.0188, 0.0045]
-)
-
-_TONE_OF = {"RandomBrightness": "brightness", "RandomContrast": "flat_contrast", "RandomSaturation": "saturation"}
 _JITTERS = ("brightness", "contrast", "saturation", "hue")
+_SET_BITS = np.array([([bit for bit in range(4) if bits >> bit & 1] + [0] * 4)[:4] for bits in range(16)])
 
 
 @dataclass(frozen=True)
-class ColorJitter:
+class ColorJitter(Op):
     """Changes each of the four by a uniformly random amount, in a random order.
 
     Each is a range, or one number d for (1 - d, 1 + d); for hue, which is a share of the circle, (-d, d).
     """
+
+    draw_key = "ColorJitter"
 
     brightness: Span | None = None
     contrast: Span | None = None
@@ -42,56 +41,69 @@ class ColorJitter:
             span = None if value is None else interval(name, value, least, most)
             settle(self, **{name: None if span == (neutral, neutral) else span})
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        left = list(_JITTERS)
-        while left:
-            name = left.pop(draws.below(len(left)))
-            if span := getattr(self, name):
-                canvas.adjust(name, draws.uniform(*span))
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        spans = [getattr(self, name) for name in _JITTERS]
+        tones = np.array([TONES[name] if span else -1 for name, span in zip(_JITTERS, spans, strict=True)])
+        lows, highs = np.array([span or (0.0, 0.0) for span in spans], np.float64).T
+        left: Column = 15  # a bit for each that is still to come
+        for count in (4, 3, 2, 1):
+            which = _SET_BITS[left, draws.below(count)]
+            left = left - (1 << which)
+            plan.adjust(tones[which], draws.uniform(lows[which], highs[which], tones[which] >= 0))
 
 
 @dataclass(frozen=True)
-class _Intensity:
+class _Intensity(Op):
+    _tone: ClassVar[str]
+
     intensity_min: float
     intensity_max: float
 
     def __post_init__(self) -> None:
         interval("the intensities", (self.intensity_min, self.intensity_max), 0)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.adjust(_TONE_OF[type(self).__name__], draws.uniform(self.intensity_min, self.intensity_max))
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        plan.adjust(self._tone, draws.uniform(self.intensity_min, self.intensity_max))
 
 
 @dataclass(frozen=True)
 class RandomBrightness(_Intensity):
     """Multiplies the image by a factor drawn between the two."""
 
+    draw_key, _tone = "RandomBrightness", "brightness"
+
 
 @dataclass(frozen=True)
 class RandomContrast(_Intensity):
     """Multiplies the distance from the mean of all channels by a factor drawn between the two."""
+
+    draw_key, _tone = "RandomContrast", "flat_contrast"
 
 
 @dataclass(frozen=True)
 class RandomSaturation(_Intensity):
     """Multiplies each pixel's distance from its grey by a factor drawn between the two."""
 
+    draw_key, _tone = "RandomSaturation", "saturation"
+
 
 @dataclass(frozen=True)
-class RandomLighting:
+class RandomLighting(Op):
     """Adds ImageNet's principal colours, each times a normal draw of deviation `scale`. AlexNet's is 0.1."""
+
+    draw_key = "RandomLighting"
 
     scale: float = 0.1
 
     def __post_init__(self) -> None:
         number("scale", self.scale, 0)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.adjust("offset", *(255 * LIGHTING @ [self.scale * normal(draws) for _ in range(3)] + 0.5).tolist())
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        plan.adjust("offset", *(255 * LIGHTING @ [self.scale * normal(draws) for _ in range(3)] + 0.5).tolist())
 
 
 @dataclass(frozen=True)
-class Grayscale:
+class Grayscale(Op):
     """Turns the image grey, in one channel or in three equal ones."""
 
     num_output_channels: int = 1
@@ -99,28 +111,31 @@ class Grayscale:
     def __post_init__(self) -> None:
         one_of("num_output_channels", self.num_output_channels, (1, 3))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.adjust("gray")
-        canvas.channels = self.num_output_channels
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        plan.adjust("gray")
+        plan.channels = self.num_output_channels
 
 
 @dataclass(frozen=True)
-class RandomGrayscale:
+class RandomGrayscale(Op):
     """Turns the image grey with probability `p`, and keeps its number of channels."""
+
+    draw_key = "RandomGrayscale"
 
     p: float = 0.1
 
     def __post_init__(self) -> None:
         settle(self, p=number("p", self.p, 0, 1))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        if draws.random() < self.p:
-            canvas.adjust("gray")
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        plan[draws.uniform() < self.p].adjust("gray")
 
 
 @dataclass(frozen=True)
-class GaussianBlur:
+class GaussianBlur(Op):
     """Blurs with a deviation uniform in `sigma`. `kernel_size` is odd: one number, or (width, height)."""
+
+    draw_key = "GaussianBlur"
 
     kernel_size: Size
     sigma: Span = (0.1, 2.0)
@@ -132,6 +147,6 @@ class GaussianBlur:
         ends = numbers_of("sigma", self.sigma)
         settle(self, kernel_size=sides, sigma=positive_interval("sigma", ends * 2 if len(ends) == 1 else ends))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         across, down = cast("tuple[int, int]", self.kernel_size)
-        canvas.blur(across // 2, down // 2, draws.uniform(*cast("tuple[float, float]", self.sigma)))
+        plan.blur(across // 2, down // 2, draws.uniform(*cast("tuple[float, float]", self.sigma)))

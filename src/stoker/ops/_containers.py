@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker.core.arguments import number, numbers_of
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.ops._arguments import settle
+from stoker.ops.arguments import settle
+from stoker.plan.draws import Draws
 
 
 @dataclass(frozen=True)
 class RandomApply:
     """Applies all of `transforms` with probability `p`, and otherwise none."""
+
+    draw_key = "RandomApply"
 
     transforms: Sequence[Any]
     p: float = 0.5
@@ -20,16 +25,19 @@ class RandomApply:
     def __post_init__(self) -> None:
         settle(self, transforms=_several("transforms", self.transforms), p=number("p", self.p, 0, 1))
 
-    def _branches(self) -> Sequence[Any]:
+    def branches(self) -> Sequence[Any]:
         return [self.transforms]
 
-    def _choose(self, draws: Draws) -> int | None:
-        return 0 if draws.random() < self.p else None
+    def choose(self, draws: Draws) -> NDArray[np.int64]:
+        """Each row's branch, or -1."""
+        return np.where(draws.uniform() < self.p, 0, -1)
 
 
 @dataclass(frozen=True)
 class RandomChoice:
     """Applies one of `transforms`, each an op or a list of ops, with equal chances or with the weights `p`."""
+
+    draw_key = "RandomChoice"
 
     transforms: Sequence[Any]
     p: Sequence[float] | None = None
@@ -42,17 +50,17 @@ class RandomChoice:
                 raise ConfigError(f"p needs a weight for each of {len(self.transforms)} transforms, not {self.p!r}.")
             settle(self, p=weights)
 
-    def _branches(self) -> Sequence[Any]:
+    def branches(self) -> Sequence[Any]:
         return self.transforms
 
-    def _choose(self, draws: Draws) -> int:
+    def choose(self, draws: Draws) -> NDArray[np.int64]:
         weights = self.p or (1,) * len(self.transforms)
-        left = draws.random() * sum(weights)
-        for choice, weight in enumerate(weights):
+        left = draws.uniform() * sum(weights)
+        choices = np.zeros(len(left), np.int64)
+        for weight in weights:
             left -= weight
-            if left < 0:
-                return choice
-        return weights.index(max(weights))  # reached by rounding alone
+            choices += left >= 0
+        return np.where(choices < len(weights), choices, weights.index(max(weights)))  # the rest is by rounding alone
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Views:
     def __post_init__(self) -> None:
         settle(self, recipes=_several("recipes", self.recipes))
 
-    def _branches(self) -> Sequence[Any]:
+    def branches(self) -> Sequence[Any]:
         return self.recipes
 
 

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, cast
 
 import numpy as np
 
 from stoker.core.arguments import integer, interval, number, numbers_of
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.media.canvas import Canvas
-from stoker.media.scene import Scene
-from stoker.ops._arguments import Color, Size, fill_values, filter_name, positive_interval, settle, size_pair
+from stoker.ops.arguments import Color, Size, fill_values, filter_name, positive_interval, settle, size_pair
+from stoker.ops.formulas import shortest_edge_size, starts_around
+from stoker.ops.op import Op
+from stoker.plan.draws import Draws, Stream
+from stoker.plan.table import Plan
 
 Pair = tuple[int, int]
 Shares = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class RandomShortestSize:
+class RandomShortestSize(Op):
     """Resizes the short side to one of `min_size`, and less if the long side would pass `max_size`."""
+
+    draw_key = "RandomShortestSize"
 
     min_size: int | Sequence[int]
     max_size: int | None = None
@@ -34,15 +38,18 @@ class RandomShortestSize:
         choices = tuple(integer("min_size", side, 1) for side in sides)
         settle(self, min_size=choices, max_size=most, interpolation=filter_name(self.interpolation))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        sides = cast("tuple[int, ...]", self.min_size)
-        height, width = shortest_edge_size(canvas.height, canvas.width, sides[draws.below(len(sides))], self.max_size)
-        canvas.resize(max(width, 1), max(height, 1), self.interpolation, self.antialias)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        sides = np.array(self.min_size)
+        columns = plan.height.tolist(), plan.width.tolist(), sides[draws.below(len(sides))].tolist()
+        height, width = np.maximum(list(map(shortest_edge_size, *columns, repeat(self.max_size))), 1).T
+        plan.resize(width, height, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class ScaleJitter:
+class ScaleJitter(Op):
     """Resizes to fit within `target_size` times a factor from `scale_range`. `FixedSizeCrop` usually follows."""
+
+    draw_key = "ScaleJitter"
 
     target_size: Size
     scale_range: Sequence[float] = (0.1, 2.0)
@@ -57,16 +64,18 @@ class ScaleJitter:
             interpolation=filter_name(self.interpolation),
         )
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         height, width = cast("Pair", self.target_size)
-        factor = min(height / canvas.height, width / canvas.width) * draws.uniform(*self.scale_range)
-        width, height = (max(round(side * factor), 1) for side in (canvas.width, canvas.height))
-        canvas.resize(width, height, self.interpolation, self.antialias)
+        factor = np.minimum(height / plan.height, width / plan.width) * draws.uniform(*self.scale_range)
+        width, height = (np.maximum(np.rint(side * factor), 1) for side in (plan.width, plan.height))
+        plan.resize(width, height, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class FixedSizeCrop:
+class FixedSizeCrop(Op):
     """Crops at a random place where the image is larger than `size`, and pads below and to the right where smaller."""
+
+    draw_key = "FixedSizeCrop"
 
     size: Size
     fill: Color = 0
@@ -74,19 +83,22 @@ class FixedSizeCrop:
     def __post_init__(self) -> None:
         settle(self, size=size_pair(self.size), fill=fill_values(self.fill))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         height, width = cast("Pair", self.size)
-        _crop_somewhere(canvas, draws, height, width, False)
-        fill = canvas.fill(cast("tuple[int, ...]", self.fill))
-        canvas.pad(0, 0, width - canvas.width, height - canvas.height, "constant", fill)
+        across, down = np.maximum(plan.width - width, 0), np.maximum(plan.height - height, 0)
+        plan.crop(draws.below(across + 1), draws.below(down + 1), plan.width - across, plan.height - down)
+        fill = cast("tuple[int, ...]", self.fill)
+        plan.pad(0, 0, width - plan.width, height - plan.height, "constant", fill)
 
 
 @dataclass(frozen=True)
-class RandomRelativeCrop:
+class RandomRelativeCrop(Op):
     """Crops the shares `size` of the height and width, or shares drawn between those and `max_size`.
 
     With `around_object`, the crop holds the centre of a random object, if there is one.
     """
+
+    draw_key = "RandomRelativeCrop"
 
     size: float | Sequence[float]
     max_size: float | Sequence[float] | None = None
@@ -97,20 +109,20 @@ class RandomRelativeCrop:
         settle(self, size=least, max_size=least if self.max_size is None else _shares("max_size", self.max_size))
         _check_range(self.size, self.max_size)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        ranges = zip(
-            cast("Shares", self.size), cast("Shares", self.max_size), (canvas.height, canvas.width), strict=True
-        )
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        ranges = zip(cast("Shares", self.size), cast("Shares", self.max_size), (plan.height, plan.width), strict=True)
         height, width = (max(int(draws.uniform(least, most) * side + 0.5), 1) for least, most, side in ranges)
-        _crop_somewhere(canvas, draws, height, width, self.around_object)
+        _crop_somewhere(plan, draws, height, width, self.around_object)
 
 
 @dataclass(frozen=True)
-class RandomAbsoluteCrop:
+class RandomAbsoluteCrop(Op):
     """Crops `size` pixels, or sides drawn between that and `max_size`; but no more than the image has.
 
     With `around_object`, the crop holds the centre of a random object, if there is one.
     """
+
+    draw_key = "RandomAbsoluteCrop"
 
     size: Size
     max_size: Size | None = None
@@ -121,19 +133,21 @@ class RandomAbsoluteCrop:
         settle(self, size=least, max_size=least if self.max_size is None else size_pair(self.max_size, "max_size"))
         _check_range(self.size, self.max_size)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        sides = canvas.height, canvas.width
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        sides = plan.height, plan.width
         least, most = (list(map(min, cast("Pair", bound), sides)) for bound in (self.size, self.max_size))
         height, width = (low + draws.below(high - low + 1) for low, high in zip(least, most, strict=True))
-        _crop_somewhere(canvas, draws, height, width, self.around_object)
+        _crop_somewhere(plan, draws, height, width, self.around_object)
 
 
 @dataclass(frozen=True)
-class RandomIoUCrop:
+class RandomIoUCrop(Op):
     """SSD's crop (Liu et al., 2016): it overlaps some box by at least one of `sampler_options`, drawn at random.
 
     An option of 1 or more leaves the image whole. Objects whose centre lies outside the crop are dropped.
     """
+
+    draw_key = "RandomIoUCrop"
 
     min_scale: float = 0.3
     max_scale: float = 1.0
@@ -149,34 +163,36 @@ class RandomIoUCrop:
         options = numbers_of("sampler_options", self.sampler_options or (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1))
         settle(self, sampler_options=options)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        boxes, options = _boxes_of(canvas), cast("tuple[float, ...]", self.sampler_options)
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        boxes, options = _boxes_of(plan), cast("tuple[float, ...]", self.sampler_options)
         centres, areas = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
         for _ in range(50 if len(boxes) else 0):  # torchvision tries for ever
             if (least := options[draws.below(len(options))]) >= 1:
                 return
             for _ in range(self.trials):
                 width, height = (
-                    int(s * draws.uniform(self.min_scale, self.max_scale)) for s in (canvas.width, canvas.height)
+                    int(s * draws.uniform(self.min_scale, self.max_scale)) for s in (plan.width, plan.height)
                 )
                 if not (width and height and self.min_aspect_ratio <= width / height <= self.max_aspect_ratio):
                     continue
-                left, top = int((canvas.width - width) * draws.random()), int((canvas.height - height) * draws.random())
+                left, top = int((plan.width - width) * draws.random()), int((plan.height - height) * draws.random())
                 start, end = (left, top), (left + width, top + height)
                 inside = ((centres > start) & (centres < end)).all(axis=1)
                 shared = (np.minimum(boxes[:, 2:], end) - np.maximum(boxes[:, :2], start)).clip(0).prod(axis=1)
                 if (inside & (shared >= least * (areas + width * height - shared))).any():
-                    canvas.targets.keep(inside)
-                    canvas.crop(left, top, width, height)
+                    plan.table.targets[plan.rows].keep(inside)
+                    plan.crop(left, top, width, height)
                     return
 
 
 @dataclass(frozen=True)
-class RandomExtent:
+class RandomExtent(Op):
     """Takes a rectangle of the image's size times a factor from `scale_range`, with black outside the image.
 
     Its centre is shifted by up to half of the shares `shift_range` of the width and the height.
     """
+
+    draw_key = "RandomExtent"
 
     scale_range: Sequence[float]
     shift_range: Sequence[float] = (0.0, 0.0)
@@ -186,15 +202,15 @@ class RandomExtent:
             raise ConfigError(f"shift_range takes two numbers, for x and y, not {self.shift_range!r}.")
         settle(self, scale_range=positive_interval("scale_range", self.scale_range), shift_range=shifts)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        scale, sides = draws.uniform(*self.scale_range), (canvas.width, canvas.height)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        scale, sides = draws.uniform(*self.scale_range), (plan.width, plan.height)
         left, top = (
             side * (1 - scale + reach * draws.uniform(-1, 1)) / 2
             for side, reach in zip(sides, self.shift_range, strict=True)
         )
-        width, height = (max(int(side * scale), 1) for side in sides)
+        width, height = (np.maximum(np.trunc(side * scale), 1) for side in sides)
         matrix = scale * sides[0] / width, 0, left, 0, scale * sides[1] / height, top
-        canvas.warp(matrix, width, height, "bilinear", (0, 0, 0, 0))
+        plan.warp(matrix, width, height, "bilinear", (0,))
 
 
 @dataclass(frozen=True)
@@ -211,39 +227,23 @@ class PadBatch:
         settle(self, divisor=integer("divisor", self.divisor, 1, 4096), fill=number("fill", self.fill))
 
 
-def shortest_edge_size(height: int, width: int, short: int, most: int | None) -> Pair:
-    """With Detectron2's arithmetic, which scales twice and rounds half up."""
-    scale = short / min(height, width)
-    down, across = (short, scale * width) if height < width else (scale * height, short)
-    if most is not None and max(down, across) > most:
-        scale = most / max(down, across)
-        down, across = down * scale, across * scale
-    return int(down + 0.5), int(across + 0.5)
-
-
-def starts_around(centre: float, crop: int, side: int) -> Pair:
-    """The first and the last place along a side from which a crop holds `centre`."""
-    last = max(side - crop, 0)
-    return min(max(int(centre) - crop, 0), last), min(last, max(int(np.ceil(centre)), 0))
-
-
-def _crop_somewhere(canvas: Canvas, draws: Draws, height: int, width: int, around_object: bool) -> None:
-    height, width = min(height, canvas.height), min(width, canvas.width)
-    across, down = (0, canvas.width - width), (0, canvas.height - height)
-    if around_object and len(boxes := _boxes_of(canvas)):
+def _crop_somewhere(plan: Plan, draws: Stream, height: int, width: int, around_object: bool) -> None:
+    height, width = min(height, plan.height), min(width, plan.width)
+    across, down = (0, plan.width - width), (0, plan.height - height)
+    if around_object and len(boxes := _boxes_of(plan)):
         x, y = boxes[draws.below(len(boxes))].reshape(2, 2).mean(axis=0)
         # Strictly within: Detectron2's range also has the crops that just touch the centre, or miss it by a fraction.
-        across = starts_around(x + 1, width, canvas.width)[0], starts_around(x - 1, width, canvas.width)[1]
-        down = starts_around(y + 1, height, canvas.height)[0], starts_around(y - 1, height, canvas.height)[1]
+        across = starts_around(x + 1, width, plan.width)[0], starts_around(x - 1, width, plan.width)[1]
+        down = starts_around(y + 1, height, plan.height)[0], starts_around(y - 1, height, plan.height)[1]
     left, top = (first + draws.below(max(last - first + 1, 1)) for first, last in (across, down))
-    canvas.crop(left, top, width, height)
+    plan.crop(left, top, width, height)
 
 
-def _boxes_of(canvas: Canvas) -> Any:
-    if not isinstance(canvas, Scene) or "boxes" not in canvas.targets.objects:
+def _boxes_of(plan: Plan) -> Any:
+    if plan.targets is None or "boxes" not in plan.targets.objects:
         raise ConfigError('it needs samples with "boxes"')
-    canvas.targets.confine(0, 0, canvas.width, canvas.height, slack=None)
-    return canvas.targets.objects["boxes"]
+    plan.targets.confine(0, 0, plan.width, plan.height, slack=None)
+    return plan.targets.objects["boxes"]
 
 
 def _shares(name: str, value: Any) -> Shares:

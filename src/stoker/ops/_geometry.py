@@ -1,16 +1,14 @@
 """Resizes, crops, flips and padding, all of which fuse into one pass."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+
 from stoker.core.arguments import integer, interval, number, one_of
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.core.plan import BORDERS
-from stoker.media.canvas import Canvas
-from stoker.ops._arguments import (
+from stoker.ops.arguments import (
     Color,
     Size,
     fill_values,
@@ -21,13 +19,16 @@ from stoker.ops._arguments import (
     settle,
     size_pair,
 )
+from stoker.ops.op import Op
+from stoker.plan.draws import Column, Draws
+from stoker.plan.table import BORDERS, Plan
 
 Pair = tuple[int, int]
 Ints = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Resize:
+class Resize(Op):
     """Resizes to (height, width), or the short side to one number, with the long side at most `max_size`.
 
     With `antialias` the pixels are Pillow's, and without it OpenCV's.
@@ -49,21 +50,27 @@ class Resize:
             settle(self, max_size=integer("max_size", self.max_size, size + 1 if isinstance(size, int) else 1))
         settle(self, size=size, interpolation=filter_name(self.interpolation), antialias=bool(self.antialias))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        height: Column
+        width: Column
         if isinstance(self.size, tuple):
             height, width = self.size
         else:
-            short, long = sorted((canvas.width, canvas.height))
+            width, height = plan.width, plan.height
+            short: Column
+            short, long, is_tall = np.minimum(width, height), np.maximum(width, height), width <= height
             if isinstance(self.size, int):
-                short, long = self.size, int(self.size * long / short)
-            if self.max_size and (self.size is None or long > self.max_size):
-                short, long = max(int(self.max_size * short / long), 1), self.max_size
-            width, height = (short, long) if canvas.width <= canvas.height else (long, short)
-        canvas.resize(width, height, self.interpolation, self.antialias)
+                short, long = self.size, self.size * long // short
+            if self.max_size:
+                is_capped = (long > self.max_size) | (self.size is None)
+                short = np.where(is_capped, np.maximum(self.max_size * short // long, 1), short)
+                long = np.where(is_capped, self.max_size, long)
+            width, height = np.where(is_tall, short, long), np.where(is_tall, long, short)
+        plan.resize(width, height, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class CenterCrop:
+class CenterCrop(Op):
     """Crops the middle. A smaller image is padded with black."""
 
     size: Size
@@ -71,14 +78,16 @@ class CenterCrop:
     def __post_init__(self) -> None:
         settle(self, size=size_pair(self.size))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         height, width = cast("Pair", self.size)
-        canvas.crop(_centred(canvas.width, width), _centred(canvas.height, height), width, height)
+        plan.crop(_centred(plan.width, width), _centred(plan.height, height), width, height)
 
 
 @dataclass(frozen=True)
-class RandomCrop:
+class RandomCrop(Op):
     """Pads as `Pad` does, then crops at a uniformly random place. `pad_if_needed` also pads a small image."""
+
+    draw_key = "RandomCrop"
 
     size: Size
     padding: Size | None = None
@@ -91,26 +100,32 @@ class RandomCrop:
         settle(self, size=size_pair(self.size), padding=padding, fill=fill_values(self.fill))
         one_of("padding_mode", self.padding_mode, BORDERS)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         height, width = cast("Pair", self.size)
-        left, top, right, bottom = self.padding if isinstance(self.padding, tuple) else (0, 0, 0, 0)
+        sides: Column = self.padding or (0, 0, 0, 0)
         if self.pad_if_needed:
-            across = max(width - canvas.width - left - right, 0)
-            down = max(height - canvas.height - top - bottom, 0)
-            left, top, right, bottom = left + across, top + down, right + across, bottom + down
-        if left or top or right or bottom:
-            canvas.pad(left, top, right, bottom, self.padding_mode, canvas.fill(cast("Ints", self.fill)))
-        if canvas.width < width or canvas.height < height:
-            raise ValueError(
-                f"the image is {canvas.width}x{canvas.height}, smaller than the {width}x{height} crop. "
+            left, top, right, bottom = sides
+            across = np.maximum(width - plan.width - left - right, 0)
+            down = np.maximum(height - plan.height - top - bottom, 0)
+            sides = left + across, top + down, right + across, bottom + down
+        if self.padding or self.pad_if_needed:
+            plan.pad(sides[0], sides[1], sides[2], sides[3], self.padding_mode, cast("Ints", self.fill))
+        across, down = plan.width - (width - 1), plan.height - (height - 1)
+        plan.refuse(
+            np.minimum(across, down) < 1,
+            lambda row: (
+                f"the image is {row.width}x{row.height}, smaller than the {width}x{height} crop. "
                 "Resize it first, or give pad_if_needed=True"
-            )
-        canvas.crop(draws.below(canvas.width - width + 1), draws.below(canvas.height - height + 1), width, height)
+            ),
+        )
+        plan.crop(draws.below(across), draws.below(down), width, height)
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop:
+class RandomResizedCrop(Op):
     """Crops a share `scale` of the area, with a width-to-height ratio in `ratio`, and resizes it to `size`."""
+
+    draw_key = "RandomResizedCrop"
 
     size: Size
     scale: Sequence[float] = (0.08, 1.0)
@@ -128,52 +143,54 @@ class RandomResizedCrop:
             antialias=bool(self.antialias),
         )
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        full_width, full_height = canvas.width, canvas.height
-        for _ in range(10):
-            width, height = random_box(draws, full_width * full_height, self.scale, self.ratio)
-            if 0 < width <= full_width and 0 < height <= full_height:
-                left, top = draws.below(full_width - width + 1), draws.below(full_height - height + 1)
-                break
-        else:  # the largest central box whose ratio is allowed
-            width = max(min(full_width, round(full_height * self.ratio[1])), 1)
-            height = max(min(full_height, round(full_width / self.ratio[0])), 1)
-            left, top = (full_width - width) // 2, (full_height - height) // 2
-        canvas.crop(left, top, width, height)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        full_width, full_height = plan.width, plan.height
+        boxes, missing = draws.boxes(full_width, full_height, self.scale, self.ratio, False)
+        if missing:  # those get the largest central box whose ratio is allowed
+            for row in (boxes[2] < 0).nonzero()[0].tolist():
+                wide, high = full_width.item(row), full_height.item(row)
+                width, height = (
+                    max(min(wide, round(high * self.ratio[1])), 1),
+                    max(min(high, round(wide / self.ratio[0])), 1),
+                )
+                boxes[:, row] = (wide - width) // 2, (high - height) // 2, width, height
+        plan.crop(*boxes)
         height, width = cast("Pair", self.size)
-        canvas.resize(width, height, self.interpolation, self.antialias)
+        plan.resize(width, height, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip:
+class RandomHorizontalFlip(Op):
     """Swaps left and right, with probability `p`."""
 
+    draw_key = "RandomHorizontalFlip"
+
     p: float = 0.5
 
     def __post_init__(self) -> None:
         settle(self, p=number("p", self.p, 0, 1))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        if draws.random() < self.p:
-            canvas.flip(False)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        plan.flip(False, draws.uniform() < self.p)
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip:
+class RandomVerticalFlip(Op):
     """Swaps top and bottom, with probability `p`."""
 
+    draw_key = "RandomVerticalFlip"
+
     p: float = 0.5
 
     def __post_init__(self) -> None:
         settle(self, p=number("p", self.p, 0, 1))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        if draws.random() < self.p:
-            canvas.flip(True)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        plan.flip(True, draws.uniform() < self.p)
 
 
 @dataclass(frozen=True)
-class Pad:
+class Pad(Op):
     """Pads by one amount, by (left and right, top and bottom), or by (left, top, right, bottom).
 
     `padding_mode` is "constant", which uses `fill`, or "edge", "reflect" or "symmetric".
@@ -187,18 +204,12 @@ class Pad:
         settle(self, padding=padding_sides(self.padding), fill=fill_values(self.fill))
         one_of("padding_mode", self.padding_mode, BORDERS)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         left, top, right, bottom = cast("Ints", self.padding)
-        canvas.pad(left, top, right, bottom, self.padding_mode, canvas.fill(cast("Ints", self.fill)))
+        plan.pad(left, top, right, bottom, self.padding_mode, cast("Ints", self.fill))
 
 
-def random_box(draws: Draws, area: int, scale: Sequence[float], ratio: Sequence[float]) -> Pair:
-    """Two sides whose product is uniform in area * scale, and whose quotient is log-uniform in `ratio`."""
-    product = area * draws.uniform(scale[0], scale[1])
-    quotient = ratio[0] * (ratio[1] / ratio[0]) ** draws.random()
-    return round(math.sqrt(product * quotient)), round(math.sqrt(product / quotient))
-
-
-def _centred(side: int, crop: int) -> int:
-    # torchvision rounds a half to even when it crops, and down when it pads.
-    return round((side - crop) / 2) if side >= crop else -((crop - side) // 2)
+def _centred(side: Column, crop: int) -> Column:
+    # torchvision rounds a half to even when it crops, and towards 0 when it pads.
+    half = (side - crop) / 2
+    return np.where(half >= 0, np.rint(half), np.trunc(half))

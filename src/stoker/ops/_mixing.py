@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from stoker import _native
 from stoker.core.arguments import integer, number
-from stoker.core.draws import Draws, beta
-from stoker.ops._arguments import settle
+from stoker.media.buffer import arranged
+from stoker.ops.arguments import settle
+from stoker.plan.draws import Stream, beta
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Mix:
         if self.num_classes is not None:
             integer("num_classes", self.num_classes, 1)
 
-    def _mix(self, images: Any, draws: Draws) -> float:
-        """Changes NCHW images or NTCHW clips, and returns the share of each that is still its own."""
+    def mix(self, images: Any, layout: str, draws: Stream) -> float:
+        """Changes contiguous float32 images or clips, and returns the share of each that is still its own."""
         raise NotImplementedError
 
 
@@ -36,9 +38,11 @@ class Mix:
 class MixUp(Mix):
     """Blends images and labels by one share from Beta(alpha, alpha). Labels become float32 (N, num_classes)."""
 
-    def _mix(self, images: Any, draws: Draws) -> float:
+    draw_key = "MixUp"
+
+    def mix(self, images: Any, layout: str, draws: Stream) -> float:
         share = beta(draws, self.alpha)
-        blend(images, share)
+        blend(images, share, layout.index("N"))
         return share
 
 
@@ -46,7 +50,10 @@ class MixUp(Mix):
 class CutMix(Mix):
     """Pastes one box from the other image, and blends labels by its area. Labels become float32 (N, num_classes)."""
 
-    def _mix(self, images: Any, draws: Draws) -> float:
+    draw_key = "CutMix"
+
+    def mix(self, images: Any, layout: str, draws: Stream) -> float:
+        images = arranged(images, layout, "NTCHW")
         height, width = images.shape[-2:]
         half = math.sqrt(1 - beta(draws, self.alpha)) / 2
         x, y, across, down = draws.below(width), draws.below(height), int(half * width), int(half * height)
@@ -55,16 +62,10 @@ class CutMix(Mix):
         return float(1 - box.shape[-2] * box.shape[-1] / (width * height))
 
 
-def blend(rows: Any, share: float) -> None:
+def blend(rows: Any, share: float, axis: int = 0) -> None:
     """row * share + the row before * (1 - share), where the last row comes before the first."""
     if hasattr(rows, "roll"):
-        before = rows.roll(1, 0).mul_(1 - share)
+        before = rows.roll(1, axis).mul_(1 - share)
         rows.mul_(share).add_(before)
-        return
-    # A row at a time, so that it stays in the cache, and a batch needs no second copy.
-    before = rows[-1] * (1 - share)
-    for row in rows:
-        own = row * (1 - share)
-        row *= share
-        row += before
-        before = own
+    else:
+        _native.blend(rows, rows.shape[axis], math.prod(rows.shape[axis + 1 :]), share, 1 - share)

@@ -4,27 +4,23 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stoker.core.arguments import integer
-from stoker.core.draws import Draws
-from stoker.media.canvas import Canvas
-from stoker.ops._affine import affine, rotate
-from stoker.ops._arguments import Color, fill_values, filter_name, settle
+import numpy as np
 
-CHANGES = (
-    "identity",
-    "shear_x",
-    "shear_y",
-    "translate_x",
-    "translate_y",
-    "rotate",
-    "brightness",
-    "saturation",
-    "contrast",
-    "sharpness",
-    "posterize",
-    "solarize",
-    "autocontrast",
-    "equalize",
+from stoker.core.arguments import integer
+from stoker.ops._affine import affine, rotate
+from stoker.ops.arguments import Color, fill_values, filter_name, settle
+from stoker.ops.op import Op
+from stoker.plan.draws import Column, Draws, by_scalars
+from stoker.plan.table import TONES, Plan
+
+_WARPS = ("shear_x", "shear_y", "translate_x", "translate_y")
+_FACTORS = ("brightness", "saturation", "contrast", "sharpness")
+CHANGES = ("identity", *_WARPS, "rotate", *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
+
+_TONES = np.array([TONES.get(name, -1) for name in CHANGES])
+_IS_WARP = np.array([name in _WARPS for name in CHANGES])
+_SHEAR_X, _SHEAR_Y, _ACROSS, _DOWN, _ROTATE, _POSTERIZE, _SOLARIZE = map(
+    CHANGES.index, (*_WARPS, "rotate", "posterize", "solarize")
 )
 
 
@@ -32,16 +28,18 @@ class Reach(NamedTuple):
     """How far each change goes at full strength."""
 
     shear: float
-    across: float  # pixels
-    down: float
+    across: Column  # pixels
+    down: Column
     degrees: float
     factor: float
     bits: int  # that posterizing drops
 
 
 @dataclass(frozen=True)
-class RandAugment:
+class RandAugment(Op):
     """Makes `num_ops` random changes, each at step `magnitude` of `num_magnitude_bins` (Cubuk et al., 2019)."""
+
+    draw_key = "RandAugment"
 
     num_ops: int = 2
     magnitude: int = 9
@@ -54,15 +52,17 @@ class RandAugment:
         integer("magnitude", self.magnitude, 0, integer("num_magnitude_bins", self.num_magnitude_bins, 2) - 1)
         settle(self, interpolation=filter_name(self.interpolation), fill=fill_values(self.fill))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        reach = Reach(0.3, 150 / 331 * canvas.width, 150 / 331 * canvas.height, 30, 0.9, 4)
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        reach = Reach(0.3, 150 / 331 * plan.width, 150 / 331 * plan.height, 30, 0.9, 4)
         for _ in range(self.num_ops):
-            _change(self, canvas, draws, self.magnitude, reach)
+            _change(self, plan, draws, self.magnitude, reach)
 
 
 @dataclass(frozen=True)
-class TrivialAugmentWide:
+class TrivialAugmentWide(Op):
     """Makes one random change at a random strength (Müller and Hutter, 2021)."""
+
+    draw_key = "TrivialAugmentWide"
 
     num_magnitude_bins: int = 31
     interpolation: Any = "nearest"
@@ -72,29 +72,28 @@ class TrivialAugmentWide:
         integer("num_magnitude_bins", self.num_magnitude_bins, 2)
         settle(self, interpolation=filter_name(self.interpolation), fill=fill_values(self.fill))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        _change(self, canvas, draws, draws.below(self.num_magnitude_bins), Reach(0.99, 32, 32, 135, 0.99, 6))
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        _change(self, plan, draws, draws.below(self.num_magnitude_bins), Reach(0.99, 32, 32, 135, 0.99, 6))
 
 
-def _change(policy: RandAugment | TrivialAugmentWide, canvas: Canvas, draws: Draws, step: int, reach: Reach) -> None:
-    name, sign = CHANGES[draws.below(len(CHANGES))], 1 - 2 * draws.below(2)
+def _change(policy: RandAugment | TrivialAugmentWide, plan: Plan, draws: Draws, step: Column, reach: Reach) -> None:
+    change, signed = draws.below(len(CHANGES)), (1 - 2 * draws.below(2)) * step
     last, style = policy.num_magnitude_bins - 1, (policy.interpolation, policy.fill)
-    signed = sign * step
-    match name:
-        case "shear_x" | "shear_y":
-            lean = math.degrees(math.atan(reach.shear * signed / last))
-            affine(canvas, *style, shear=(lean, 0) if name == "shear_x" else (0, lean), center=(0, 0))
-        case "translate_x":
-            affine(canvas, *style, shift=(int(reach.across * signed / last), 0))
-        case "translate_y":
-            affine(canvas, *style, shift=(0, int(reach.down * signed / last)))
-        case "rotate":
-            rotate(canvas, reach.degrees * signed / last, *style)
-        case "brightness" | "saturation" | "contrast" | "sharpness":
-            canvas.adjust(name, 1 + reach.factor * signed / last)
-        case "posterize":
-            canvas.adjust(name, round(8 - reach.bits * step / last))
-        case "solarize":
-            canvas.adjust(name, 255 * (last - step) / last)
-        case "autocontrast" | "equalize":
-            canvas.adjust(name)
+
+    warps = _IS_WARP[change]
+    some, kind = plan[warps], change[warps]
+    lean = by_scalars(math.degrees, by_scalars(math.atan, reach.shear * signed[warps] / last))
+    across, down = (np.trunc(pixels * signed / last)[warps] for pixels in (reach.across, reach.down))
+    affine(
+        some,
+        *style,
+        shear=(np.where(kind == _SHEAR_X, lean, 0), np.where(kind == _SHEAR_Y, lean, 0)),
+        shift=(np.where(kind == _ACROSS, across, 0), np.where(kind == _DOWN, down, 0)),
+        center=[np.where(kind < _ACROSS, 0, side / 2) for side in (some.width, some.height)],  # shears keep the corner
+    )
+
+    turns = change == _ROTATE
+    rotate(plan[turns], reach.degrees * signed[turns] / last, *style)
+
+    amount = np.where(change == _SOLARIZE, 255 * (last - step) / last, 1 + reach.factor * signed / last)
+    plan.adjust(_TONES[change], np.where(change == _POSTERIZE, np.rint(8 - reach.bits * step / last), amount))

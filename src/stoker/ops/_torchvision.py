@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.media.canvas import Canvas
 from stoker.ops import _affine, _color, _containers, _detection, _geometry, _mixing, _policies, _values
 from stoker.ops._values import Normalize
+from stoker.ops.op import Op
+from stoker.plan.draws import Draws
+from stoker.plan.table import Plan
 
 # Each has the name of a transform, and fields named as that transform's attributes.
 _TWINS: dict[str, Any] = {
@@ -48,10 +49,10 @@ _HOLDERS = {"ToTensor": "tensor", "PILToTensor": "tensor", "ToPureTensor": "tens
 
 
 @dataclasses.dataclass(frozen=True)
-class _AsItIs:
+class _AsItIs(Op):
     """For a transform that changes only the type that holds 8-bit pixels."""
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply(self, plan: Plan, draws: Draws) -> None:
         pass
 
 

@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import lru_cache
+from typing import cast
 
 from stoker.core.arguments import interval, number, numbers_of
-from stoker.core.draws import Draws
 from stoker.core.errors import ConfigError
-from stoker.media.canvas import Canvas, Patch, Scaling
-from stoker.ops._arguments import positive_interval, settle
-from stoker.ops._geometry import random_box
+from stoker.ops.arguments import positive_interval, settle
+from stoker.ops.op import Op
+from stoker.plan.draws import Draws
+from stoker.plan.table import Normalization, Plan
 
 Floats = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Normalize:
+class Normalize(Op):
     """Makes floats: (pixel / 255 - mean) / std, with one value for all channels or one each, in the output's order.
 
     An image that is in floats already gets (value - mean) / std. `inplace` has no effect.
@@ -32,25 +30,22 @@ class Normalize:
         mean, std = numbers_of("mean", self.mean), numbers_of("std", self.std)
         if not mean or not std or min(map(abs, std)) < 1e-30:
             raise ConfigError(f"Normalize needs a mean, and a std that is not zero; it got {mean} and {std}.")
-        settle(self, mean=mean, std=std, _scalings={})
+        settle(self, mean=mean, std=std)
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        scalings, kind = vars(self)["_scalings"], (canvas.channels, canvas.bgr, canvas.floats)
-        if kind not in scalings:
-            mean = canvas.per_channel("mean", cast("Floats", self.mean))
-            std = canvas.per_channel("std", cast("Floats", self.std))
-            scale = tuple(1 / (deviation if canvas.floats else 255 * deviation) for deviation in std)
-            scalings[kind] = Scaling(scale, tuple(-m / s for m, s in zip(mean, std, strict=True)))
-        canvas.scale(scalings[kind])
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        for some, channels, _, floats in list(plan.alike()):
+            some.normalize(_normalization(cast("Floats", self.mean), cast("Floats", self.std), channels, floats))
 
 
 @dataclass(frozen=True)
-class RandomErasing:
+class RandomErasing(Op):
     """With probability `p`, overwrites a box with a share `scale` of the area and a height-to-width ratio in `ratio`.
 
     `value` is on the image's scale at that point: normalised after `Normalize`, and 0 to 255 before it. "random"
     is standard normal noise after `Normalize`, and uniform noise before it. `inplace` has no effect.
     """
+
+    draw_key = "RandomErasing"
 
     p: float = 0.5
     scale: Sequence[float] = (0.02, 0.33)
@@ -69,22 +64,16 @@ class RandomErasing:
             else numbers_of("value", self.value),
         )
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        if draws.random() >= self.p:
-            return
-        for _ in range(10):
-            height, width = random_box(draws, canvas.width * canvas.height, self.scale, self.ratio)
-            if width < canvas.width and height < canvas.height:
-                left, top = draws.below(canvas.width - width + 1), draws.below(canvas.height - height + 1)
-                canvas.patch(Patch(left, top, width, height, self._values(canvas, draws, width, height)))
-                return
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        boxes, _ = draws.boxes(plan.width, plan.height, self.scale, self.ratio, True, draws.uniform() < self.p)
+        plan.erase(boxes, self.value if isinstance(self.value, tuple) else (), draws.bits())
 
-    def _values(self, canvas: Canvas, draws: Draws, width: int, height: int) -> NDArray[Any]:
-        if isinstance(self.value, tuple):
-            values = np.array(canvas.per_channel("value", self.value), np.float32).reshape(1, 1, -1)
-            return values if canvas.floats else values.clip(0, 255).astype(np.uint8)
-        # NumPy promises that RandomState's streams never change, which it does not promise of Generator's.
-        noise, shape = np.random.RandomState(divmod(draws.bits(), 1 << 32)), (height, width, canvas.channels)
-        return (
-            noise.standard_normal(shape).astype(np.float32) if canvas.floats else noise.randint(0, 256, shape, np.uint8)
-        )
+
+@lru_cache(64)
+def _normalization(mean: Floats, std: Floats, channels: int, floats: bool) -> Normalization:
+    for name, values in {"mean": mean, "std": std}.items():
+        if len(values) not in (1, channels):
+            raise ConfigError(f"{name} has {len(values)} values, and the image has {channels} channels")
+    mean, std = (mean * channels)[:channels], (std * channels)[:channels]
+    scale = tuple(1 / (deviation if floats else 255 * deviation) for deviation in std)
+    return Normalization(None, scale, tuple(-m / s for m, s in zip(mean, std, strict=True)))

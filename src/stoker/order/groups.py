@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Source
-from stoker.core.survey import sizes_of
+from stoker.storage.metadata import sizes_of
+from stoker.storage.source import Source
 
 
 def wide_images(source: Source) -> NDArray[np.bool_]:
@@ -14,13 +14,14 @@ def wide_images(source: Source) -> NDArray[np.bool_]:
     return sizes[:, 1] > sizes[:, 0]
 
 
-def grouped(order: list[int], is_wide: NDArray[np.bool_], size: int, whole_batches: bool) -> NDArray[np.int64]:
+def grouped(
+    indices: NDArray[np.int64], is_wide: NDArray[np.bool_], size: int, whole_batches: bool
+) -> NDArray[np.int64]:
     """A batch comes when its last image would have. Squares go with the tall images.
 
     What is left of the two groups comes last, and may share a batch. With `whole_batches` each rest is instead filled
     up from the start of its group, so that the next epoch starts on a batch's edge.
     """
-    indices = np.array(order, np.int64)
     batches, rests = [], []
     for group in (np.flatnonzero(is_wide[indices]), np.flatnonzero(~is_wide[indices])):
         full = len(group) // size * size

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.core.survey import spans_of
+from stoker.storage.metadata import spans_of
 
 
-def in_lanes(source: Any, runs: list[int], lanes: int, whole_steps: bool) -> NDArray[np.int64]:
+def in_lanes(source: Any, runs: NDArray[np.int64], lanes: int, whole_steps: bool) -> NDArray[np.int64]:
     """The runs are laid end to end and cut into lanes, of which the first may be longer by one.
 
     With `whole_steps` the last lanes are filled up from the start, so that the next epoch starts on a step's edge.
     """
-    samples = spans_of(source._run_starts, np.array(runs, np.int64))[1]
+    samples = spans_of(source.run_starts, runs)[1]
     if whole_steps:
         samples = np.resize(samples, -(-len(samples) // lanes) * lanes)
     steps, longer = divmod(len(samples), lanes)

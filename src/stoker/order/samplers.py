@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker.core.arguments import integer, number
-from stoker.core.draws import Draws, Permutation, key_of
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Source
-from stoker.core.survey import USUAL_BLOCK, blocks_of, labels_of, object_classes_of
+from stoker.plan.draws import Draws, Permutation, Stream, key_of
+from stoker.storage.metadata import USUAL_BLOCK, blocks_of, labels_of, object_classes_of
+from stoker.storage.source import Source
 
 
 @runtime_checkable
@@ -127,7 +127,7 @@ def repeated(factors: NDArray[Any], seed: int, epoch: int, shuffles: bool = True
     """An epoch in which each sample comes as often as its factor, rounded up or down at random."""
     count = len(factors)
     chances = (
-        Permutation(key_of("rounding", seed, epoch), count)[:] + Draws(key_of("rounding", seed), epoch).random()
+        Permutation(key_of("rounding", seed, epoch), count)[:] + Stream(key_of("rounding", seed), epoch).random()
     ) / count
     indices = np.repeat(np.arange(count), np.floor(factors + chances).astype(np.int64))
     return np.asarray(indices[Permutation(key_of("shuffle", seed, epoch), len(indices))[:]]) if shuffles else indices
@@ -170,7 +170,8 @@ class _Lottery:
         return self.length
 
     def __getitem__(self, positions: slice) -> Any:
-        shares = np.array([Draws(self.key, position).random() for position in range(self.length)[positions]])
+        span = range(self.length)[positions]
+        shares = Draws.along(self.key, span.start, len(span)).uniform()
         # From the top down, so that a ticket is never 0 and cannot fall on a leading weight of 0.
         return np.searchsorted(self.bounds, (1 - shares) * self.bounds[-1])
 

@@ -7,18 +7,22 @@ end, are the same at any world size that keeps that product.
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stoker.core.draws import Permutation, combine, key_of
+from stoker import _native
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Source
-from stoker.core.survey import has_lanes, ordered_part
 from stoker.order.groups import grouped
 from stoker.order.lanes import in_lanes
-from stoker.order.samplers import Sampler, describe
+from stoker.order.samplers import Sampler, Shuffle, describe
 from stoker.order.shard import Shard
+from stoker.plan.draws import Permutation, key_of
+from stoker.plan.request import Request, joined
+from stoker.storage.metadata import has_lanes, ordered_part
+from stoker.storage.source import Source
 
 LAST_BATCH = ("keep", "drop", "pad")
 
@@ -30,19 +34,10 @@ class Cursor(NamedTuple):
     position: int = 0
 
 
-class Row(NamedTuple):
-    index: int  # type: ignore[assignment]
-    key: int  # of its draws
-    epoch: int
-    seed: int = 0
-    follows: bool = False  # it is in a lane, and the step before held the sample that comes before it
-
-
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     start: Cursor
     end: Cursor
-    rows: list[Row]
+    request: Request
     pad: int  # how many of the rows are filler
 
 
@@ -67,6 +62,11 @@ class Schedule:
         whole, rest = divmod(len(self._order(epoch)), self.batch_size * self.shard.world)
         return whole + (rest > 0 and self.last_batch != "drop")
 
+    def steps_left(self, cursor: Cursor) -> int | None:
+        """At most, in the epoch. None if there is no end."""
+        left = len(self._order(cursor.epoch)) - cursor.position
+        return None if self.endless else -(-left // (self.batch_size * self.shard.world))
+
     def ends_at(self, cursor: Cursor) -> bool:
         """Whether the epoch has no step left."""
         left = len(self._order(cursor.epoch)) - cursor.position
@@ -80,11 +80,11 @@ class Schedule:
         cursor = Cursor(cursor.epoch + 1) if self.ends_at(cursor) else cursor
         return None if self.ends_at(cursor) else self.step_at(cursor)
 
-    def stand_ins(self, row: Row) -> Iterator[Row]:
-        """What to try in place of a bad row: the rest of its epoch, in an order of the row's own."""
-        order = self._order(row.epoch)
-        for position in Permutation(key_of("replace", row.key), len(order)):
-            yield row._replace(index=self._indices(order, position, position + 1)[0], follows=False)
+    def stand_ins(self, request: Request, row: int) -> Iterator[int]:
+        """The samples to try in place of a bad row: the rest of its epoch, in an order of the row's own."""
+        order = self._order(request.epochs.item(row))
+        for position in Permutation(key_of("replace", request.keys.item(row)), len(order)):
+            yield self._indices(order, position, position + 1).item()
 
     def _epoch_step(self, cursor: Cursor) -> Step:
         (epoch, position), (rank, world) = cursor, self.shard
@@ -94,16 +94,17 @@ class Schedule:
             count = min(count, -((position - length) // world))
         first = position + rank * count
         end = Cursor(epoch, min(position + count * world, length))
-        return Step(cursor, end, self._rows(epoch, first, count), min(max(first + count - length, 0), count))
+        return Step(cursor, end, self._request(epoch, first, count), min(max(first + count - length, 0), count))
 
     def _endless_step(self, cursor: Cursor) -> Step:
-        rows: list[Row] = []
+        parts, left = [], self.batch_size
         at = self._advanced(cursor, self.shard.rank * self.batch_size)
-        while len(rows) < self.batch_size:
-            count = min(self.batch_size - len(rows), len(self._order(at.epoch)) - at.position)
-            rows += self._rows(at.epoch, at.position, count)
-            at = self._advanced(at, count)
-        return Step(cursor, self._advanced(cursor, self.shard.world * self.batch_size), rows, 0)
+        while left:
+            count = min(left, len(self._order(at.epoch)) - at.position)
+            parts.append(self._request(at.epoch, at.position, count))
+            at, left = self._advanced(at, count), left - count
+        end = self._advanced(cursor, self.shard.world * self.batch_size)
+        return Step(cursor, end, parts[0] if len(parts) == 1 else joined(parts), 0)
 
     def _advanced(self, cursor: Cursor, count: int) -> Cursor:
         epoch, position = cursor.epoch, cursor.position + count
@@ -113,30 +114,31 @@ class Schedule:
             epoch, position = epoch + 1, position - length
         return Cursor(epoch, position)
 
-    def _rows(self, epoch: int, first: int, count: int) -> list[Row]:
+    def _request(self, epoch: int, first: int, count: int) -> Request:
         """Positions past the epoch's end are filler, which repeats the epoch from its start."""
         order = self._order(epoch)
-        indices: list[int] = []
+        length = len(order)
+        indices = self._indices(order, first % length, min(first % length + count, length))
         while len(indices) < count:
-            start = (first + len(indices)) % len(order)
-            indices += self._indices(order, start, min(start + count - len(indices), len(order)))
-        key, seed = key_of("sample", self.seed, epoch), self.seed
-        following = range(self.batch_size * self.shard.world, len(order) if has_lanes(self.source) else 0)
-        return [
-            tuple.__new__(Row, (index, combine(key, position), epoch, seed, position in following))
-            for position, index in enumerate(indices, first)
-        ]
+            indices = np.concatenate([indices, self._indices(order, 0, min(count - len(indices), length))])
+        _native.combine_range(key_of("sample", self.seed, epoch), first, keys := np.empty(count, np.uint64))
+        follows = _same(count, False)
+        if has_lanes(self.source):
+            positions = np.arange(first, first + count)
+            follows = (positions >= self.batch_size * self.shard.world) & (positions < length)
+        return Request(indices, keys, _same(count, epoch), follows, self.seed)
 
-    def _indices(self, order: Any, start: int, stop: int, source: Source | None = None) -> list[int]:
-        count = len(self.source if source is None else source)
-        part = np.asarray(order[start:stop])
+    def _indices(self, order: Any, start: int, stop: int, source: Source | None = None) -> NDArray[np.int64]:
+        if type(self.sampler) is Shuffle and type(order) is Permutation:
+            return np.asarray(order[start:stop])
+        count, part = len(self.source if source is None else source), order[start:stop]
+        part = np.arange(part.start, part.stop, part.step) if type(part) is range else np.asarray(part)
         if part.shape != (stop - start,) or part.dtype.kind not in "iu" or part.min() < 0 or part.max() >= count:
             raise ConfigError(
                 f"{describe(self.sampler)} must give integers from 0 to {count - 1}, and at positions "
                 f"{start} to {stop - 1} it gave {part!r:.200}."
             )
-        indices: list[int] = part.tolist()
-        return indices
+        return np.array(part, np.int64)
 
     def _order(self, epoch: int) -> Any:
         order = self._orders.get(epoch)
@@ -151,3 +153,8 @@ class Schedule:
                 order = grouped(self._indices(order, 0, len(order)), self.is_wide, size, self.endless)
             self._orders[epoch] = order
         return order
+
+
+@lru_cache(16, typed=True)
+def _same(count: int, value: int) -> NDArray[Any]:
+    return np.broadcast_to(value, count)

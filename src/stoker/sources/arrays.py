@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, damaged, printable
-from stoker.core.sample import Sample
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
+from stoker.plan.request import Request
+from stoker.plan.sample import Sample
 from stoker.sources.container import Container, exists
 from stoker.sources.datum import read_blob
 from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending
+from stoker.storage.records import Pending, Records
 
 _READ_AT_ONCE = 256 << 20  # a larger file is read a row at a time
 _LARGEST_UNZIPPED = 8 << 30
@@ -79,10 +80,22 @@ class Arrays(Container):
     def fingerprint(self) -> str:
         return digest(super().fingerprint.encode(), b"" if self.labels is None else self.labels.tobytes())
 
-    def _locate(self, index: int) -> Any:
-        if isinstance(rows := self._values, _Rows):
-            return Pending(rows.span(index, 1), partial(self._finish, index))
-        return self._sample(index, np.asarray(rows[index]))
+    def locate(self, request: Request) -> Records:
+        if isinstance(self._values, _Rows):
+            return super().locate(request)
+        values, indices = np.asarray(self._values), request.indices
+        if not self._is_image:
+            labels = {} if self.labels is None else {"label": self.labels[indices]}
+            return Records(
+                [None] * len(indices),
+                {"data": values[indices].astype(values.dtype.newbyteorder("="), copy=False), **labels},
+            )
+        values = values[..., None] if values.ndim == 3 else values.transpose(0, 2, 3, 1) if self._planar else values
+        return self._records(request, list(map(values.__getitem__, indices.tolist())), self.labels, arrays=True)
+
+    def _locate(self, index: int) -> Pending:
+        assert isinstance(self._values, _Rows)
+        return Pending(self._values.span(index, 1), partial(self._finish, index))
 
     def _finish(self, index: int, content: memoryview) -> Sample:
         return self._sample(index, np.frombuffer(content, self._values.dtype).reshape(self._values.shape[1:]))
@@ -90,7 +103,7 @@ class Arrays(Container):
     def _sample(self, index: int, row: NDArray[Any]) -> Sample:
         if self._is_image:
             image = row[..., None] if row.ndim == 2 else row.transpose(1, 2, 0) if self._planar else row
-            sample: Sample = {"image": self._stored(index, image)}
+            sample: Sample = {"image": self._image(index, image)}
         else:
             sample = {"data": row.astype(row.dtype.newbyteorder("="))}
         if (labels := self.labels) is not None:

@@ -13,12 +13,15 @@ from PIL import Image
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError, StorageError, printable
-from stoker.core.sample import AS_STORED, COLORS, Sample, Stored
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
+from stoker.plan.request import Request
+from stoker.plan.sample import AS_STORED, COLORS, ImageRef, Sample
 from stoker.sources.files import checked_classes, place_in
 from stoker.storage.indexes import Index
 from stoker.storage.location import Location
-from stoker.storage.pending import fetch, fetch_one
+from stoker.storage.reader import fetch, fetch_one
+from stoker.storage.records import Records
+from stoker.storage.source import locate_each
 
 CLASSES_FILE = "classes.json"
 
@@ -26,8 +29,9 @@ _KEYS_IN_CHUNK = 256
 
 
 class Container:
-    """A subclass gives `_locate`. An item's "image" is encoded bytes or an HWC array."""
+    """A subclass gives `locate`, or if each record is parsed by itself, `_locate`. An item's "image" is encoded bytes or an HWC array."""
 
+    thread_safe = True
     format: str
     _sizes: NDArray[Any]  # of the records
 
@@ -40,17 +44,20 @@ class Container:
         return len(self._sizes)
 
     def __getitem__(self, index: int) -> Sample:
-        sample = fetch_one(self._locate, place_in(self, index))
+        sample = fetch_one(self.locate, place_in(self, index))
         return {**sample, "image": _as_item(sample["image"])} if "image" in sample else sample
 
     def key(self, index: int) -> str:
         """What the dataset calls a sample."""
         return self._key(place_in(self, index))
 
+    def locate(self, request: Request) -> Records:
+        return locate_each(self._locate, request)
+
     @cached_property
     def fingerprint(self) -> str:
         """Of the records' sizes, and of what a few of them hold."""
-        samples = fetch(self._locate, spread(len(self), 8)).samples
+        samples = fetch(self.locate, spread(len(self), 8))
         parts = (value for sample in samples if isinstance(sample, dict) for value in sample.values())
         return digest(np.asarray(self._sizes, "<u4").tobytes(), *map(_bytes_of, parts))
 
@@ -63,15 +70,26 @@ class Container:
     def _key(self, index: int) -> str:
         return str(index)
 
-    def _stored(self, index: int, content: Any, file: object = None) -> Stored:
+    def _image(self, index: int, content: Any, file: object = None) -> ImageRef:
         # A named tuple's own constructor is a Python call, and this runs for every sample.
         name, is_array = tuple.__new__(_Name, (file or self._place, self, index)), type(content) is np.ndarray
         color = self._color if is_array else self._encoded_color
-        return tuple.__new__(Stored, (content, color, self._orient, name, is_array))
+        return tuple.__new__(ImageRef, (content, color, self._orient, name, is_array))
+
+    def _records(
+        self, request: Request, images: list[Any], labels: Any, file_of: Any = None, arrays: bool = False
+    ) -> Records:
+        """`file_of` gives a row's file."""
+        fields, indices = {} if labels is None else {"label": labels[request.indices]}, request.indices
+
+        def name(row: int) -> str:
+            return str(_Name(file_of(row) if file_of else self._place, self, indices.item(row)))
+
+        return Records(images, fields, self._color if arrays else self._encoded_color, self._orient, arrays, name)
 
     def _all(self) -> Iterator[Sample]:
         for start in range(0, len(self), 32):
-            for sample in fetch(self._locate, range(start, min(start + 32, len(self)))).samples:
+            for sample in fetch(self.locate, range(start, min(start + 32, len(self)))):
                 if isinstance(sample, Exception):
                     raise sample
                 yield sample
@@ -153,7 +171,7 @@ def exists(file: Location) -> bool:
         raise
 
 
-def _as_item(image: Stored) -> Any:
+def _as_item(image: ImageRef) -> Any:
     content = image.content
     if not isinstance(content, np.ndarray):
         return bytes(content)
@@ -165,7 +183,7 @@ def _as_item(image: Stored) -> Any:
 
 
 def _bytes_of(value: Any) -> bytes:
-    content = value.content if isinstance(value, Stored) else value
+    content = value.content if isinstance(value, ImageRef) else value
     if isinstance(content, np.ndarray | np.generic):
         return content.tobytes()
     return bytes(content) if isinstance(content, bytes | memoryview) else ascii(content).encode()

@@ -3,24 +3,25 @@
 import math
 import numbers
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker.core.arguments import integer, number
-from stoker.core.draws import Permutation, key_of
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Source, checked_source, locator
-from stoker.core.survey import (
+from stoker.core.hashes import digest
+from stoker.plan.draws import Permutation, key_of
+from stoker.plan.request import Request
+from stoker.sources.files import place_in
+from stoker.storage.metadata import (
     USUAL_BLOCK,
     Blocks,
     blocks_of,
     classes_of,
-    digest,
     fingerprint_of,
     has_lanes,
     holds_videos,
@@ -30,7 +31,8 @@ from stoker.core.survey import (
     sizes_of,
     spans_of,
 )
-from stoker.sources.files import place_in
+from stoker.storage.records import Records, records_of, samples_in
+from stoker.storage.source import Source, checked_source, is_thread_safe, locator
 
 
 def subset(source: Source, which: float | ArrayLike, *, seed: int = 0) -> Any:
@@ -105,8 +107,7 @@ def _random_part(source: Source, seed: int, positions: range) -> "_Subset":
 class _Subset:
     def __init__(self, source: Source, indices: Permutation | NDArray[np.int64], choice: str) -> None:
         self._source, self._indices, self._choice = _divisible(source), indices, choice
-        self._holds_videos = holds_videos(source)
-        self._locate_in_source = locator(source)
+        self.holds_videos = holds_videos(source)
         self.classes, self.category_ids = classes_of(source), getattr(source, "category_ids", None)
 
     def __len__(self) -> int:
@@ -115,10 +116,17 @@ class _Subset:
     def __getitem__(self, index: int) -> Any:
         return self._source[int(self._indices[place_in(self, index)])]
 
-    def _locate(self, index: int) -> Any:
-        return self._locate_in_source(int(self._indices[index]))
+    @property
+    def thread_safe(self) -> bool:
+        return is_thread_safe(self._source)
 
-    def _blocks(self) -> Blocks | None:
+    def locate(self, request: Request) -> Records:
+        chosen, places = self._indices, request.indices
+        return locator(self._source)(
+            request.at(chosen.at(places) if isinstance(chosen, Permutation) else chosen[places])
+        )
+
+    def read_blocks(self) -> Blocks | None:
         blocks = blocks_of(self._source)
         return blocks and blocks._replace(numbers=blocks.numbers[self._indices[:]])
 
@@ -132,7 +140,7 @@ class _Subset:
         sizes = sizes_of(self._source)
         return None if sizes is None else sizes[self._indices[:]]
 
-    def _object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    def object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
         if (found := object_classes_of(self._source)) is None:
             return None
         starts = np.searchsorted(found[0], np.arange(len(self._source) + 1))
@@ -149,9 +157,8 @@ class _Subset:
 
 class _Concatenation:
     def __init__(self, parts: list[Source]) -> None:
-        self._holds_videos = any(map(holds_videos, parts))
+        self.holds_videos = any(map(holds_videos, parts))
         self._parts, self._starts = list(map(_divisible, parts)), list(accumulate(map(len, parts), initial=0))
-        self._locators: list[Callable[[int], Any]] = [locator(part) for part in parts]
         named = [list(classes) for classes in map(classes_of, parts) if classes is not None]
         self.classes, self.format = named[0] if named else None, getattr(parts[0], "format", "concatenation")
         if other := next((classes for classes in named if classes != self.classes), None):
@@ -167,15 +174,28 @@ class _Concatenation:
         part, index = self._find(place_in(self, index))
         return self._parts[part][index]
 
-    def _locate(self, index: int) -> Any:
-        part, index = self._find(index)
-        return self._locators[part](index)
+    @property
+    def thread_safe(self) -> bool:
+        return all(map(is_thread_safe, self._parts))
+
+    def locate(self, request: Request) -> Records:
+        numbers = np.array(list(map(bisect_right, repeat(self._starts), request.indices.tolist()))) - 1
+        samples: list[Any] = [None] * len(request)
+        for number in sorted(set(numbers.tolist())):
+            [rows] = (numbers == number).nonzero()
+            own = request[rows]
+            records = locator(self._parts[number])(own.at(own.indices - self._starts[number]))
+            if len(rows) == len(samples):
+                return records
+            for row, sample in zip(rows.tolist(), samples_in(records), strict=True):
+                samples[row] = sample
+        return records_of(samples)
 
     def key(self, index: int) -> str:
         part, index = self._find(place_in(self, index))
         return key_of_sample(self._parts[part], index)
 
-    def _blocks(self) -> Blocks | None:
+    def read_blocks(self) -> Blocks | None:
         parts = [blocks_of(part) for part in self._parts]
         if not any(parts):
             return None
@@ -200,7 +220,7 @@ class _Concatenation:
         sizes = [sizes for part in self._parts if (sizes := sizes_of(part)) is not None]
         return np.concatenate(sizes) if len(sizes) == len(self._parts) else None
 
-    def _object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    def object_classes(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
         found = [
             (pair[0] + start, pair[1])
             for part, start in zip(self._parts, self._starts, strict=False)

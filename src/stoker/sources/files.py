@@ -5,8 +5,8 @@ import os
 import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from itertools import accumulate, islice
+from functools import cached_property
+from itertools import accumulate, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +16,13 @@ from PIL import Image
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, SampleError, StorageError, printable
-from stoker.core.sample import COLORS, Sample, Stored
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
 from stoker.media import pillow
+from stoker.plan.request import Request
+from stoker.plan.sample import COLORS, Sample
 from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending, fetch_one
+from stoker.storage.reader import fetch_one
+from stoker.storage.records import Records
 
 _ENCODING = sys.getfilesystemencoding()
 _GROUP_SIZE = 4096
@@ -50,6 +52,8 @@ def grouped_names(names: Iterable[str]) -> list[Group]:
 class Files:
     """Items are `{"image": bytes, "label": ...}`, with no label if the dataset has none."""
 
+    thread_safe = True
+
     def __init__(
         self,
         format_name: str,
@@ -74,7 +78,7 @@ class Files:
 
     def __getitem__(self, index: int) -> Sample:
         try:
-            sample = fetch_one(self._locate, place_in(self, index))
+            sample = fetch_one(self.locate, place_in(self, index))
             content = sample["image"].content
             return {**sample, "image": Path(content).read_bytes() if isinstance(content, str) else bytes(content)}
         except OSError as error:
@@ -85,7 +89,7 @@ class Files:
         name = self._name(place_in(self, index))
         return str(self._remote / name) if self._remote else os.path.join(self._root, name)
 
-    def _location(self, index: int) -> Location:
+    def location(self, index: int) -> Location:
         return self._folder / self._name(index)
 
     def key(self, index: int) -> str:
@@ -95,7 +99,7 @@ class Files:
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (height, width). The first use reads every file's header."""
-        return np.array([size_in_header(self._location(i), self._orient) for i in range(len(self))], np.int64)
+        return np.array([size_in_header(self.location(i), self._orient) for i in range(len(self))], np.int64)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -106,26 +110,37 @@ class Files:
             names = (b"\0".join(name.rpartition(b"/")[2] for name in part.split(b"\0")) for part in names)
         return digest(labels, *(digest(part).encode() for part in names))
 
+    def locate(self, request: Request) -> Records:
+        indices = request.indices
+        fields = {} if self.labels is None else {"label": self.labels[indices]}
+        if self._remote:
+            files = [self._remote / name for name in self._names(indices)]
+            return Records(list(map(Span, files)), fields, self._color, self._orient, name=files.__getitem__)
+        root = self._root
+        paths = [name if name[0] == "/" else root + name for name in self._names(indices)]
+        return Records(paths, fields, self._color, self._orient)
+
     def _name(self, index: int) -> str:
         number = bisect_right(self._starts, index) - 1
         prefix, names = self._groups[number]
         start = self._ends.item(index - 1) + 1 if index > self._starts[number] else 0
         return prefix + names[start : self._ends.item(index)].decode(_ENCODING, "surrogateescape")
 
-    def _locate(self, index: int) -> Any:
-        name = self._name(index)
-        if self._remote:
-            file = self._remote / name
-            return Pending(Span(file), partial(self._sample, index, str(file)))
-        path = name if name[0] == "/" else self._root + name
-        return self._sample(index, path, path)
-
-    def _sample(self, index: int, name: str, content: Any) -> Sample:
-        image = Stored(content, self._color, self._orient, name)
-        if (labels := self.labels) is None:
-            return {"image": image}
-        label = labels[index]
-        return {"image": image, "label": int(label) if type(label) is np.int64 else label.copy()}
+    def _names(self, indices: NDArray[np.int64]) -> list[str]:
+        """The same for many, with no Python call for each."""
+        places, groups, starts = indices.tolist(), self._groups, self._starts
+        rows = zip(
+            places,
+            map(bisect_right, repeat(starts), places),
+            self._ends[indices - 1].tolist(),
+            self._ends[indices].tolist(),
+            strict=False,
+        )
+        return [
+            groups[n - 1][0]
+            + str(groups[n - 1][1][before + 1 if index > starts[n - 1] else 0 : end], _ENCODING, "surrogateescape")
+            for index, n, before, end in rows
+        ]
 
     def __repr__(self) -> str:
         classes = f" in {len(self.classes):,} classes" if self.classes else ""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stoker.core.errors import FormatError, damaged, printable
-from stoker.core.sample import Sample
+from stoker.plan.sample import Sample
 from stoker.sources.container import Keys, exists
 from stoker.sources.datums import Datums
 from stoker.sources.leveldb_files import (
@@ -26,7 +26,7 @@ from stoker.sources.leveldb_files import (
 )
 from stoker.storage.indexes import Index, indexed
 from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending
+from stoker.storage.records import Pending
 
 _COLUMNS = {"files": "I", "offsets": "Q", "extents": "I", "starts": "I", "sizes": "I"}
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from stoker.core.caches import CacheFolder, cache_folder
 from stoker.core.errors import FormatError, printable
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
 from stoker.sources.files import pack
 from stoker.sources.names import IMAGE_SUFFIXES, OTHER_SUFFIXES, has_image_suffix, is_hidden, starts_like_image
 from stoker.storage.location import Location, settling_time

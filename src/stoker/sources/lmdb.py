@@ -13,12 +13,12 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from stoker.core.errors import damaged
-from stoker.core.sample import Sample
+from stoker.plan.sample import Sample
 from stoker.sources.container import Keys, exists
 from stoker.sources.datums import Datums
 from stoker.storage.indexes import Index, indexed
 from stoker.storage.location import Location
-from stoker.storage.pending import Pending, pending
+from stoker.storage.records import Pending, pending
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 _HEADER_SIZES = {1: 16, 3: 24}  # of a page, by the format's version: LMDB 0.9 writes 1, and LMDB 1.0 writes 3

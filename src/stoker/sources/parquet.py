@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from stoker.core.arguments import integer
 from stoker.core.errors import ConfigError, FormatError, StorageError, damaged, printable
 from stoker.core.extras import optional
-from stoker.core.sample import Sample
-from stoker.core.survey import Blocks, digest
+from stoker.core.hashes import digest
+from stoker.plan.sample import Sample
 from stoker.sources.container import Container
 from stoker.sources.list_header import headed_as_label
 from stoker.storage.location import Location
+from stoker.storage.metadata import Blocks
 from stoker.storage.remote import together
 
 _SHUFFLED_BYTES = 512 << 20  # what the row groups in a shuffle's window come to
@@ -141,7 +142,7 @@ class _RowGroups(Container):
                 labels += reader.read([self._label], use_threads=False).column(0).to_pylist()
         return labels
 
-    def _blocks(self) -> Blocks:
+    def read_blocks(self) -> Blocks:
         window = min(max(_SHUFFLED_BYTES * len(self._bytes) // max(sum(self._bytes), 1), 1), _WIDEST_WINDOW)
         return Blocks(np.repeat(np.arange(len(self._counts)), self._counts), window)
 
@@ -159,7 +160,7 @@ class _RowGroups(Container):
         if content is None:
             raise damaged(file, self._offset(group), f"row {self._key(index)} has no image")
         label = {"label": self._as_label(index, values.pop(self._label))} if self._label else {}
-        return {"image": self._stored(index, content, file), **label, **values}
+        return {"image": self._image(index, content, file), **label, **values}
 
     def _as_label(self, index: int, value: Any) -> Any:
         label = value if self._label_of is None else self._label_of.get(value)

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError, damaged, printable, warn
-from stoker.core.sample import Sample
+from stoker.plan.sample import Sample
 from stoker.sources import recordio_format as rio
 from stoker.sources.container import Container, Keys, exists, key_in, saved_classes, spread
 from stoker.sources.text import at_line
 from stoker.storage.indexes import Index, indexed
 from stoker.storage.location import Location
-from stoker.storage.pending import Pending, pending
+from stoker.storage.records import Pending, pending
 
 _SAMPLED, _FEW_BYTES = 100, 256
 _RANGE_RECORD = rio.PART.size + rio.HEADER.size + 8  # InsightFace's: two labels, and no image
@@ -105,7 +105,7 @@ class Records(Container):
             header, start = rio.split_header(payload)
         except ValueError as error:
             raise damaged(self._file, offset, str(error)) from None
-        return {"image": self._stored(index, payload[start:]), **self._fields(header, offset)}
+        return {"image": self._image(index, payload[start:]), **self._fields(header, offset)}
 
     def _fields(self, header: rio.IRHeader, offset: int) -> Sample:
         label = header.label[0].item() if header.flag == 1 or (header.flag and self._faces) else header.label

@@ -8,19 +8,20 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
 
 from stoker.core.errors import FormatError, damaged, printable, warn
-from stoker.core.sample import Sample
+from stoker.plan.request import Request
+from stoker.plan.sample import Sample
 from stoker.sources.container import Container, Keys, key_in, saved_classes
 from stoker.sources.names import has_image_suffix, is_hidden
 from stoker.sources.tar_members import members
 from stoker.storage.indexes import Index, indexed
 from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending
+from stoker.storage.records import Pending, Records
 from stoker.storage.remote import together
 
 _EACH = "*"
@@ -78,6 +79,16 @@ class _Shards(Container):
                 f"{count:,} names have no image and are left out, the first {str(strays[0][1][0])!r} in {strays[0][0]}."
             )
         self.labels = self._labels()
+        self._has_extras = any(len(shard["extra_sizes"]) for shard in shards)
+        self._offsets = np.concatenate([shard.pop("offsets") for shard in shards])
+
+    def locate(self, request: Request) -> Records:
+        if self._has_extras:
+            return super().locate(request)
+        indices = request.indices
+        files = [self._files[number - 1] for number in map(bisect_right, repeat(self._starts), indices.tolist())]
+        spans = zip(files, self._offsets[indices].tolist(), self._sizes[indices].tolist(), strict=True)
+        return self._records(request, list(map(tuple.__new__, repeat(Span), spans)), self.labels, files.__getitem__)
 
     def _labels(self) -> Any:
         parts = [(file, shard.pop("labels"), shard) for file, shard in zip(self._files, self._shards, strict=True)]
@@ -109,7 +120,7 @@ class _Shards(Container):
     def _locate(self, index: int) -> Pending:
         number = bisect_right(self._starts, index) - 1
         shard, at = self._shards[number], index - self._starts[number]
-        parts = [("image", shard["offsets"].item(at), self._sizes.item(index))]
+        parts = [("image", self._offsets.item(index), self._sizes.item(index))]
         if len(shard["extra_sizes"]):
             for extra in range(*shard["extra_starts"][at : at + 2]):
                 suffix = self._suffixes[number][shard["extra_suffixes"][extra]]
@@ -122,7 +133,7 @@ class _Shards(Container):
 
     def _finish(self, index: int, span: Span, parts: list[tuple[str, int, int]], content: memoryview) -> Sample:
         (_, offset, size), *extras = parts
-        sample: Sample = {"image": self._stored(index, content[offset - span.offset :][:size], span.file)}
+        sample: Sample = {"image": self._image(index, content[offset - span.offset :][:size], span.file)}
         if (labels := self.labels) is not None:
             sample["label"] = (
                 labels.item(index) if labels.dtype == np.int64 and labels.ndim == 1 else labels[index].copy()

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.caches import cache_folder
-from stoker.core.survey import digest
+from stoker.core.hashes import digest
 from stoker.storage.location import Location
 
 Index = dict[str, NDArray[Any]]

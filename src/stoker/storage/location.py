@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from stoker import _native
 from stoker.core.errors import FormatError, StorageError, damaged, printable
@@ -17,6 +17,7 @@ from stoker.core.errors import FormatError, StorageError, damaged, printable
 HEAD_SIZE = 8192
 
 _SPREAD, _WITNESSES, _LARGEST_WITNESS = 8, 24, 1 << 20
+_ANY_TURN, _IN_THIS_THREAD = _native.Turn(0), _native.Reader(_native.Pool(0), 0)
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
 
 
@@ -126,51 +127,79 @@ class Location:
     @staticmethod
     def read_all(spans: Sequence[Span]) -> list[memoryview | Exception]:
         """Reads spans of this kind of location all at once. Each gives its bytes or its fault."""
-        requests = [(file._encoded, offset, size or 0) for file, offset, size in spans]
-        contents: list[memoryview | Exception] = [
-            content
-            if len(content := memoryview(part)) == span.size
-            and (modified, size) == (span.file._modified, span.file.status.size)
-            and not part.error
-            else span.file._checked(span, part, size, modified)
-            for span, (part, size, modified) in zip(spans, _native.read_extents(requests), strict=True)
-        ]
-        if spans and (seen := spans[0].file._witnesses) is not None and len(seen) < _WITNESSES:
-            for span, one in zip(spans[: _WITNESSES - len(seen)], contents, strict=False):
-                if span.file is spans[0].file and isinstance(one, memoryview) and len(one) <= _LARGEST_WITNESS:
-                    seen[span.offset, len(one)] = zlib.crc32(one)
-        return contents
+        return read_spans(spans)
 
     @cached_property
-    def _encoded(self) -> bytes:
-        return os.fsencode(self.path)
+    def as_opened(self) -> tuple[bytes, int, int] | None:
+        """The path, the size and the modification time, for the native reader to check. None if it is remote."""
+        if self.is_remote:
+            return None
+        return os.fsencode(self.path), self.size if self.is_file() else -1, self._modified
 
     _witnesses: dict[tuple[int, int], int] | None = None  # the checksums of some blocks, and the first spans read
     _modified = _settles = 0
 
-    def _checked(self, span: Span, part: _native.File, size: int, modified: int) -> memoryview | Exception:
+    def _checked(self, span: Span, part: _native.File) -> _native.File | Exception:
+        size, modified = part.file_size, part.modified_ns
         if part.error in _EXHAUSTED:
             raise StorageError(printable(f"{self}: {os.strerror(part.error)}."))
         if part.error == errno.EFBIG:
             return damaged(self, span.offset, f"a record of {span.size:,} bytes is above the limit of 1 GiB")
         if part.error:
             return OSError(part.error, os.strerror(part.error), self.path)
-        if len(content := memoryview(part)) != span.size:
+        if len(memoryview(part)) != span.size:
             return damaged(self, span.offset, f"the file is cut short: it ends at {size:,}, within {span.size:,} bytes")
         if (modified, size) != (self._modified, self.size) and self._witnesses is not None:
             # Times alone prove nothing: files are touched to keep them on scratch disks, and copied to other nodes.
             if size != self.size or not self._looks_the_same():
                 return FormatError(printable(f"{self} has changed since it was opened. Open it again."))
             self._modified = modified
-        return content
+            vars(self).pop("as_opened", None)
+        return part
 
     def _looks_the_same(self) -> bool:
         seen = dict(self._witnesses or {})
         return self._checksums(list(seen)) == list(seen.values())
 
     def _checksums(self, spans: list[tuple[int, int]]) -> list[int]:
-        parts = _native.read_extents([(self._encoded, offset, size) for offset, size in spans])
-        return [zlib.crc32(memoryview(part)) for part, _, _ in parts]
+        return list(map(zlib.crc32, _read_now([Span(self, offset, size) for offset, size in spans])[0]))
+
+
+def read_spans(spans: Sequence[Span]) -> list[memoryview | Exception]:
+    """In this thread, and from any kind of location."""
+    contents, doubtful = _read_now(items := list(spans))
+    look_into(items, contents, doubtful)
+    return [content if isinstance(content, Exception) else memoryview(content) for content in contents]
+
+
+def look_into(items: list[Any], contents: list[Any], doubtful: list[int]) -> int:
+    """Finishes a native read: a doubtful span gets its fault, and a remote one its bytes. Returns the bytes fetched."""
+    remote = [row for row in doubtful if items[row].file.is_remote]
+    for row in sorted(set(doubtful) - set(remote)) if doubtful else ():
+        contents[row] = items[row].file._checked(items[row], contents[row])
+    if (
+        contents
+        and type(items[0]) is Span
+        and (seen := items[0].file._witnesses) is not None
+        and len(seen) < _WITNESSES
+    ):
+        for span, one in zip(items[: _WITNESSES - len(seen)], contents, strict=False):
+            if (
+                type(span) is Span
+                and span.file is items[0].file
+                and type(one) is _native.File
+                and len(memoryview(one)) <= _LARGEST_WITNESS
+            ):
+                seen[span.offset, len(memoryview(one))] = zlib.crc32(one)
+    if not remote:
+        return 0
+    for row, content in zip(remote, items[remote[0]].file.read_all([items[row] for row in remote]), strict=True):
+        contents[row] = content
+    return sum(len(contents[row]) for row in remote if not isinstance(contents[row], Exception))
+
+
+def _read_now(spans: list[Span]) -> tuple[list[Any], list[int]]:
+    return _IN_THIS_THREAD.read(spans, Span, _ANY_TURN, False, 0, len(spans))[:2]
 
 
 def settling_time(status: os.stat_result) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.media.arrays import is_tensor
+from stoker.core.arrays import is_tensor
 
 SEQUENCES = (list, tuple, deque)
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})

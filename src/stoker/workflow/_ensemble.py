@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.draws import key_of
 from stoker.core.errors import FormatError, StokerError, printable
+from stoker.plan.draws import key_of
 from stoker.sources.formats import naming_faults
 from stoker.workflow import _snapshot_file
 from stoker.workflow._parts import RESULT, Outcome, part_of, run_parts

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.core.errors import ConfigError, StokerError, printable
-from stoker.loader.explain import described
+from stoker.loader.loader import stages_of
 from stoker.workflow._results import write_text
 
 _PICTURES = (".svg", ".png", ".pdf")
@@ -43,7 +43,7 @@ def _loader_lines(prefix: str, name: str, loader: Any) -> Iterator[str]:
     chain = [f"{prefix}source"]
     own_name = [repr(loader.dataset)] if type(loader.dataset).__module__.startswith("stoker.") else []
     yield f"  {chain[0]} [shape=cylinder, label={_label(source, *own_name, *order.split('; '))}];"
-    for stage, (where, members) in enumerate(itertools.groupby(described(loader._settings), lambda op: op[0])):
+    for stage, (where, members) in enumerate(itertools.groupby(stages_of(loader), lambda op: op[0])):
         yield f"  subgraph cluster_{prefix}{stage} {{ label={_label(where)}; style=rounded; labeljust=l;"
         for _, text in members:
             chain.append(f"{prefix}{len(chain)}")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from stoker.core.arrays import is_tensor
 from stoker.core.errors import ConfigError
-from stoker.loader.loader import Loader
-from stoker.media.arrays import is_tensor
+from stoker.loader.loader import Loader, resuming_state
 from stoker.workflow._anatomy import all_within, filled, has_state, is_generator, parts_of
 from stoker.workflow._links import Links, Path
 from stoker.workflow._restoring import Restorer
@@ -159,7 +159,7 @@ def _stateful(value: Any, shape: Shape, path: Path) -> Iterator[tuple[Path, Any]
 
 def _capture(value: Any, shape: Shape) -> Saved:
     if shape is True and has_state(value):
-        return "state", value._resuming_state() if isinstance(value, Loader) else value.state_dict()
+        return "state", resuming_state(value) if isinstance(value, Loader) else value.state_dict()
     parts = (
         {key: _capture(part, shape[key]) for key, part in parts_of(value) if key in shape}
         if isinstance(shape, dict) and shape

@@ -15,8 +15,8 @@ from typing import Any
 
 from stoker.core import ambient
 from stoker.core.errors import ConfigError, StokerError, printable
+from stoker.core.hashes import digest
 from stoker.core.lifeline import end_with
-from stoker.core.survey import digest
 from stoker.order.shard import Shard, find_shard
 from stoker.workflow import _config, _ensemble, _generators, _parts, _ranks, _search, _snapshot_file
 from stoker.workflow._graph import check_graph_file
@@ -46,15 +46,15 @@ class Launch:
             request = dataclasses.replace(request, snapshot=_snapshot_file.located(request.snapshot))
         self._members = _ensemble.members_in(request.ensemble_test) if request.ensemble_test else []
         stored = request.snapshot or next(iter(self._members), None)
-        self._stored = _snapshot_file.read_header(stored) if stored else {}
-        if request.snapshot and request.seed not in (None, self._stored["seed"]):
-            raise ConfigError(printable(f"{stored} has the seed {self._stored['seed']}. Leave out -r."))
+        self._image = _snapshot_file.read_header(stored) if stored else {}
+        if request.snapshot and request.seed not in (None, self._image["seed"]):
+            raise ConfigError(printable(f"{stored} has the seed {self._image['seed']}. Leave out -r."))
         self._drawn = secrets.randbits(31)
-        seed = self._stored["seed"] if request.snapshot else request.seed
+        seed = self._image["seed"] if request.snapshot else request.seed
         _generators.seed_all(self._drawn if seed is None else seed)  # for what the file draws as it is imported
         self._request, self._kind = request, load_workflow(request.workflow)
         self._schema = Schema(self._kind.Config)
-        base = {**self._stored.get("config", {}), **request.values}
+        base = {**self._image.get("config", {}), **request.values}
         self.values = _config.resolve(self._schema, base, request.config_file, request.overrides)
         _config.check_complete(self.values)
         self._config = self._schema.build(self.values)
@@ -101,7 +101,7 @@ class Launch:
 
     def _alone(self, seed: int, folder: Path, shard: Shard) -> Any:
         request = self._request
-        member = request.member or self._stored.get("member")
+        member = request.member or self._image.get("member")
         mode = "standalone" if not request.cluster else "worker" if request.is_part else "master"
         cluster = request.cluster if mode == "master" else None  # trials that fill it would wait for their own loaders
         number, ratio = member or (None, 1.0)
@@ -122,7 +122,7 @@ class Launch:
         if request.optimize and not request.run_dir:  # so that the same command goes on with the same search
             facts = json.dumps([self._plan(), request.seed]).encode()
             folder = runs / f"search_{digest(facts, request.file.read_bytes())[:8]}"
-        seed = self._stored.get("seed") if request.snapshot else request.seed
+        seed = self._image.get("seed") if request.snapshot else request.seed
         if self._plan() and (folder / _PLAN).exists():
             earlier = json.loads((folder / _PLAN).read_text())
             seed = earlier["seed"] if seed is None else seed

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from stoker.media.arrays import is_tensor
+from stoker.core.arrays import is_tensor
 from stoker.workflow._anatomy import all_within, has_state, memory_of
 
 Path = tuple[Any, ...]

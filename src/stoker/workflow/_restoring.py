@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from stoker.core.arrays import is_tensor
 from stoker.device.array import Array
-from stoker.media.arrays import is_tensor
 from stoker.workflow._anatomy import ATOMS, SEQUENCES, filled, is_generator, is_record, memory_of, parts_of, slots_of
 
 

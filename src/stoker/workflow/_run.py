@@ -15,6 +15,7 @@ from typing import Any
 from stoker.core import ambient
 from stoker.core.errors import ConfigError, StokerError, printable, warn
 from stoker.core.pickling import find_unpicklable
+from stoker.loader.loader import mark_unsaved, would_lose_its_place
 from stoker.workflow import _generators, _ranks, _snapshot_file
 from stoker.workflow._graph import write_graph
 from stoker.workflow._keeping import readable
@@ -108,7 +109,7 @@ class Run:
 
     def _write(self, path: Path) -> None:
         for loader in self._watched:
-            loader._is_saved = False
+            mark_unsaved(loader)
         content, links = self._workflow._kept.capture()
         content |= {
             "generators": _generators.capture(),
@@ -121,7 +122,7 @@ class Run:
         except Exception:
             self._check_pickling()
             raise
-        for loader in [loader for loader in self._watched if path.name != FINAL and loader._would_lose_its_place()]:
+        for loader in [loader for loader in self._watched if path.name != FINAL and would_lose_its_place(loader)]:
             self._watched.remove(loader)
             warn("A loader in use is not kept, so a resumed run would start it afresh. Add keep(loader=...).")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from stoker.core.errors import ConfigError
-from stoker.core.sample import Source, checked_source
 from stoker.sources.derived import subset
+from stoker.storage.source import Source, checked_source
 from stoker.workflow._keeping import Kept
 from stoker.workflow._launcher import Launcher
 

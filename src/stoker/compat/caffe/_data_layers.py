@@ -9,10 +9,10 @@ from stoker.compat.caffe._blob import Blob, Layer
 from stoker.compat.caffe._prototxt import Message
 from stoker.compat.caffe._syntax import TRANSFORM_FIELDS, LayerSpec
 from stoker.compat.caffe._transform import Transform
-from stoker.core.draws import Draws, key_of
 from stoker.core.errors import ConfigError, warn
-from stoker.core.sample import AS_STORED
 from stoker.loader.loader import Loader
+from stoker.plan.draws import Draws, key_of
+from stoker.plan.sample import AS_STORED
 from stoker.sources import formats
 from stoker.sources.recordio_format import exact_floats
 

@@ -10,9 +10,9 @@ from stoker.compat.caffe._prototxt import Message, read_prototxt
 from stoker.compat.caffe._python_layers import load_layer
 from stoker.compat.caffe._syntax import LayerSpec, State, layers_of, phase_in
 from stoker.core.arguments import integer, one_of
-from stoker.core.draws import key_of
 from stoker.core.errors import warn
 from stoker.loader.loader import Loader
+from stoker.plan.draws import key_of
 from stoker.sources.formats import naming_faults
 from stoker.storage.patterns import Finder
 

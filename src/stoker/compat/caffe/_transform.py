@@ -4,13 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.compat.caffe._prototxt import Message
-from stoker.core.draws import Draws
-from stoker.media.canvas import Canvas, Centring, flat_mean
+from stoker.ops.op import Op
+from stoker.plan.draws import Stream
+from stoker.plan.table import Normalization, Plan, flat_mean
 from stoker.sources.datum import read_blob
 
 
-class Transform:
+class Transform(Op):
     """Resizes, crops, mirrors, and gives (pixel - mean) * scale. The mean moves with the pixels."""
+
+    draw_key = "Transform"
 
     def __init__(self, param: Message, trains: bool, size: tuple[int, int] | None = None) -> None:
         known = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray")
@@ -29,19 +32,19 @@ class Transform:
                 raise param.error(f"the mean file {self._mean_file} cannot be read: {error}") from None
             self._means = [mean, np.ascontiguousarray(mean[..., ::-1])]
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
         if self._size:
-            canvas.resize(*self._size, "bilinear", False)
-        shape = channels, full_height, full_width = canvas.channels, canvas.height, canvas.width
+            plan.resize(*self._size, "bilinear", False)
+        shape = channels, full_height, full_width = plan.channels, plan.height, plan.width
         height, width = self._crop or full_height, self._crop or full_width
         down, across = full_height - height, full_width - width
         if down < 0 or across < 0:
             raise ValueError(f"the image is {full_width}x{full_height}, smaller than crop_size {self._crop}")
         top, left = (draws.below(down + 1), draws.below(across + 1)) if self._trains else (down // 2, across // 2)
         mirrored = draws.below(2) if self._mirrors else 0
-        canvas.crop(left, top, width, height)
+        plan.crop(left, top, width, height)
         if mirrored:
-            canvas.flip(False)
+            plan.flip(False)
             left = across - left
 
         if self._means:
@@ -52,4 +55,4 @@ class Transform:
             mean = flat_mean(self._values or (0.0,), (channels, height, width))
         else:
             raise ValueError(f"there are {len(self._values)} mean values, and the image has {channels} channels")
-        canvas.centre(tuple.__new__(Centring, (mean, (self._scale,) * channels, (0.0,) * channels)))
+        plan.normalize(tuple.__new__(Normalization, (mean, (self._scale,) * channels, (0.0,) * channels)))

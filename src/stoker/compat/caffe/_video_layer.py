@@ -9,10 +9,11 @@ from stoker import ops
 from stoker.compat.caffe._blob import Blob, Layer
 from stoker.compat.caffe._param_str import parse_settings
 from stoker.core.arguments import integer, numbers_of, one_of
-from stoker.core.draws import Draws, key_of
 from stoker.core.errors import ConfigError, warn
 from stoker.loader.loader import Loader
-from stoker.media.canvas import Canvas, Centring, flat_mean
+from stoker.ops.op import Op
+from stoker.plan.draws import Stream, key_of
+from stoker.plan.table import Normalization, Plan, flat_mean
 from stoker.sources import formats
 from stoker.sources.datum import read_blob
 from stoker.sources.recordio_format import exact_floats
@@ -131,7 +132,7 @@ class _Continuing(Clips):
         visit = known.get((video, row.seed, last), 0)
         visit = visit if visit <= row.epoch else 0
         while True:
-            start = Draws(key_of("lrcn", row.seed, video), visit).below(last + 1) if self.trains else 0
+            start = Stream(key_of("lrcn", row.seed, video), visit).below(last + 1) if self.trains else 0
             if row.epoch < (fresh := visit + (last - start) // sampling.step + 1):
                 break
             known[video, row.seed, last], visit = visit, fresh
@@ -139,15 +140,17 @@ class _Continuing(Clips):
         return list(range(start, start + sampling.span, sampling.stride))
 
 
-class _LessMean:
+class _LessMean(Op):
     """The mean is a value for each channel, or an image of the crop's size."""
+
+    draw_key = "_LessMean"
 
     def __init__(self, mean: Any) -> None:
         self._mean = mean
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        mean = flat_mean(self._mean, (3, canvas.height, canvas.width)) if isinstance(self._mean, tuple) else self._mean
-        canvas.centre(Centring(mean, (1.0,) * 3, (0.0,) * 3))
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        mean = flat_mean(self._mean, (3, plan.height, plan.width)) if isinstance(self._mean, tuple) else self._mean
+        plan.normalize(Normalization(mean, (1.0,) * 3, (0.0,) * 3))
 
 
 def _roles(names: Any, count: int) -> list[str]:

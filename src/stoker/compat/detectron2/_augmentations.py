@@ -12,8 +12,7 @@ from stoker.compat.detectron2 import _transforms as t
 from stoker.compat.detectron2._random import rng
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError
-from stoker.ops._color import LIGHTING
-from stoker.ops._detection import shortest_edge_size
+from stoker.ops.formulas import LIGHTING, shortest_edge_size
 
 Pair = Sequence[float]
 

@@ -17,13 +17,13 @@ from stoker.compat.detectron2.samplers import InferenceSampler, RepeatFactorTrai
 from stoker.compat.detectron2.structures import BoxMode
 from stoker.core.arguments import integer, one_of
 from stoker.core.errors import ConfigError, SampleError
-from stoker.core.sample import checked_source
 from stoker.loader.loader import Loader
 from stoker.ops import Map
 from stoker.order.shard import find_shard
 from stoker.sources.annotated.proposals import read_proposals
 from stoker.sources.formats import naming_faults
 from stoker.storage.patterns import Finder
+from stoker.storage.source import checked_source
 
 Records = list[dict[str, Any]]
 Mapper = Callable[[Any], Any] | None

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.draws import Permutation, key_of
 from stoker.core.errors import StokerError
+from stoker.plan.draws import Permutation, key_of
 
 MOST_TRIES = 100
 

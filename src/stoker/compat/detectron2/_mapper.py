@@ -10,13 +10,12 @@ from stoker.compat.detectron2 import _augmentations, _transforms
 from stoker.compat.detectron2 import detection_utils as utils
 from stoker.compat.detectron2._config import configurable
 from stoker.core.errors import BadImageError, ConfigError, SampleError
-from stoker.core.sample import Stored
 from stoker.device.buffers import BufferPool
 from stoker.device.handoff import framework
 from stoker.media import pillow
-from stoker.media.canvas import Canvas
-from stoker.media.painter import Painter
-from stoker.media.stack import Stack, form_of
+from stoker.media.renderer import Renderer
+from stoker.plan.sample import ImageRef
+from stoker.plan.table import Plan
 
 _POOL = BufferPool(64)
 
@@ -105,33 +104,31 @@ class DatasetMapper:
         dataset_dict["instances"] = utils.filter_empty_instances(instances)
 
 
-class _Unpainted:
+class _Unrendered:
     """All that the built-in augmentations need of an image: its shape, and for some its pixels."""
 
-    def __init__(self, canvas: Canvas) -> None:
-        self.canvas = canvas
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.canvas.height, self.canvas.width, self.canvas.channels
+        return self.plan.height, self.plan.width, self.plan.channels
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        self.canvas.restart(pixels := self.canvas.pixels())
-        return pixels[..., ::-1] if self.canvas.reverses else pixels
+        self.plan.restart(pixels := self.plan.pixels())
+        return pixels[..., ::-1] if self.plan.reverses else pixels
 
 
 class _Picture(_augmentations.AugInput):
     """Its image stays a plan until an augmentation of the user's, or one on colours, needs an array."""
 
     def __init__(self, path: str, image_format: str, labels: Any) -> None:
-        self._painter = Painter(None)
+        self._renderer = Renderer()
         if image_format not in ("RGB", "BGR"):
             super().__init__(utils.read_image(path, image_format), sem_seg=labels)
             return
-        [canvas] = self._painter.open([Stored(path, image_format.lower(), True, path)])
-        if isinstance(canvas, BadImageError):
-            raise canvas
-        super().__init__(_Unpainted(canvas), sem_seg=labels)
+        plan = self._renderer.plan(ImageRef(path, image_format.lower(), True))
+        super().__init__(_Unrendered(plan), sem_seg=labels)
 
     def augment(self, augmentations: Any) -> _transforms.TransformList:
         made = []
@@ -143,19 +140,16 @@ class _Picture(_augmentations.AugInput):
 
     def transform(self, tfm: Any) -> None:
         for one in _transforms.TransformList([tfm]):
-            if isinstance(self.image, _Unpainted) and isinstance(one, _transforms.Planned) and _is_ours(one):
-                one._plan(self.image.canvas)
+            if isinstance(self.image, _Unrendered) and isinstance(one, _transforms.Planned) and _is_ours(one):
+                one._plan(self.image.plan)
             else:
                 self.image = one.apply_image(np.asarray(self.image))
             self.sem_seg = None if self.sem_seg is None else one.apply_segmentation(self.sem_seg)
 
     def planes(self) -> NDArray[Any]:
-        if not isinstance(self.image, _Unpainted):
+        if not isinstance(self.image, _Unrendered):
             return np.array(self.image.transpose(2, 0, 1), order="C")
-        stack = Stack(1, form_of(self.image.canvas), "NCHW", "uint8", _POOL.allocate)
-        for fault in self._painter.paint([[(self.image.canvas, stack, 0)]]).values():
-            raise fault
-        return np.asarray(stack.array[0])
+        return np.asarray(self._renderer.buffer(self.image.plan, "NCHW", _POOL.allocate).array[0])
 
 
 def _is_ours(step: Any) -> bool:

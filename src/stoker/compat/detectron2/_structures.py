@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from stoker.core.errors import ConfigError
-from stoker.core.targets import around, corners_of
 from stoker.device.handoff import framework
-from stoker.media.masks import Patch
+from stoker.plan.boxes import around, corners_of
+from stoker.plan.masks import Patch
 
 
 class BoxMode(IntEnum):

@@ -1,6 +1,6 @@
 """Transforms: fixed changes to an image, and to whatever lies on it.
 
-Each says once what it does to pixels, as a plan on a canvas. A mapper that has a canvas adds them all to one plan, and
+Each says once what it does to pixels, as steps of a plan. A mapper adds them all to one plan, and
 an array gets the same plan carried out at once.
 """
 
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from stoker.compat.detectron2._real import real
 from stoker.core.errors import ConfigError
-from stoker.core.plan import BLACK
-from stoker.core.targets import NO_LABEL, around, moved_rotated
 from stoker.device.handoff import framework
-from stoker.media import masks
-from stoker.media.canvas import Canvas
-from stoker.media.painter import Painter
-from stoker.ops._arguments import filter_name
+from stoker.media.renderer import Renderer
+from stoker.ops.arguments import filter_name
+from stoker.plan import masks
+from stoker.plan.boxes import moved_boxes, moved_rotated
+from stoker.plan.fields import NO_LABEL
+from stoker.plan.table import Plan
 
 Array = NDArray[Any]
 
@@ -40,8 +40,7 @@ class Transform:
 
     def apply_box(self, box: Any) -> Array:
         """The box round each XYXY box's moved corners."""
-        corners = np.asarray(box, np.float64).reshape(-1, 4)[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 2)
-        return around(self.apply_coords(corners).reshape(-1, 4, 2))
+        return moved_boxes(box, lambda corners: self.apply_coords(corners.reshape(-1, 2)).reshape(-1, 4, 2))
 
     def apply_polygons(self, polygons: Sequence[Array]) -> list[Array]:
         return [self.apply_coords(polygon) for polygon in polygons]
@@ -103,7 +102,7 @@ class TransformList(Transform):
 class Planned(Transform):
     """One whose change to 8-bit pixels the native core makes."""
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
         raise NotImplementedError
 
     def apply_image(self, img: Array) -> Array:
@@ -128,9 +127,9 @@ class Planned(Transform):
 
     def _carried_out(self, img: Array, is_labels: bool) -> Array:
         pixels = np.atleast_3d(img)
-        canvas = Canvas(pixels, pixels.shape[1], pixels.shape[0], pixels.shape[2])
-        self._plan(canvas, is_labels)
-        result = Painter(None).pixels(canvas)
+        plan = Renderer().plan_array(pixels)
+        self._plan(plan, is_labels)
+        result = plan.pixels()
         return result[..., 0] if img.ndim == 2 else result
 
 
@@ -155,8 +154,8 @@ class NoOpTransform(Transform):
 class HFlipTransform(Planned):
     width: int
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
-        canvas.flip(False)
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
+        plan.flip(False)
 
     def apply_image(self, img: Array) -> Array:
         return np.flip(img, -2 if img.ndim > 3 else 1)
@@ -178,8 +177,8 @@ if _theirs := real("fvcore.transforms.transform"):
 class VFlipTransform(Planned):
     height: int
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
-        canvas.flip(True)
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
+        plan.flip(True)
 
     def apply_image(self, img: Array) -> Array:
         return np.flip(img, -3 if img.ndim > 3 else 0)
@@ -201,10 +200,10 @@ class ResizeTransform(Planned):
     new_w: int
     interp: Any = None
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
-        if (canvas.height, canvas.width) != (self.h, self.w):
-            raise ValueError(f"the image is {canvas.width}x{canvas.height}, and the resize is for {self.w}x{self.h}")
-        canvas.resize(self.new_w, self.new_h, _filter(self.interp, is_labels), True)
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
+        if (plan.height, plan.width) != (self.h, self.w):
+            raise ValueError(f"the image is {plan.width}x{plan.height}, and the resize is for {self.w}x{self.h}")
+        plan.resize(self.new_w, self.new_h, _filter(self.interp, is_labels), True)
 
     def apply_coords(self, coords: Array) -> Array:
         return np.asarray(np.multiply(coords, (self.new_w / self.w, self.new_h / self.h)))
@@ -229,9 +228,9 @@ class CropTransform(Planned):
     orig_w: int | None = None
     orig_h: int | None = None
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
         left, top = int(self.x0), int(self.y0)
-        canvas.crop(left, top, min(int(self.w), canvas.width - left), min(int(self.h), canvas.height - top))
+        plan.crop(left, top, min(int(self.w), plan.width - left), min(int(self.h), plan.height - top))
 
     def apply_image(self, img: Array) -> Array:
         rows, columns = slice(self.y0, self.y0 + self.h), slice(self.x0, self.x0 + self.w)
@@ -264,10 +263,8 @@ class PadTransform(Planned):
     pad_value: float = 0
     seg_pad_value: int = NO_LABEL
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
-        canvas.pad(
-            int(self.x0), int(self.y0), int(self.x1), int(self.y1), "constant", canvas.fill((int(self.pad_value),))
-        )
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
+        plan.pad(int(self.x0), int(self.y0), int(self.x1), int(self.y1), "constant", (int(self.pad_value),))
 
     def apply_image(self, img: Array) -> Array:
         return self._padded(img, self.pad_value)
@@ -297,12 +294,10 @@ class ExtentTransform(Planned):
     interp: Any = _BILINEAR
     fill: int = 0
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
         (left, top, right, bottom), (height, width) = map(float, self.src_rect), map(int, self.output_size)
         matrix = (right - left) / width, 0, left, 0, (bottom - top) / height, top
-        canvas.warp(
-            matrix, width, height, _filter(self.interp, is_labels), BLACK if is_labels else canvas.fill((self.fill,))
-        )
+        plan.warp(matrix, width, height, _filter(self.interp, is_labels), (0 if is_labels else self.fill,))
 
     def apply_coords(self, coords: Array) -> Array:
         start, end = np.reshape(self.src_rect, (2, 2))
@@ -328,10 +323,10 @@ class RotationTransform(Planned):
         centre = size / 2 if self.center is None or self.expand else np.array(self.center)
         self._shift = (bounds / 2 if self.expand else centre) - self._linear @ centre
 
-    def _plan(self, canvas: Canvas, is_labels: bool = False) -> None:
+    def _plan(self, plan: Plan, is_labels: bool = False) -> None:
         a, b, c, d, e, f = np.column_stack([self._linear.T, -self._linear.T @ self._shift]).ravel().tolist()
         name = "nearest" if is_labels or self.interp == 0 else "bicubic" if self.interp in (2, 4) else "bilinear"
-        canvas.warp((a, b, c, d, e, f), self.bound_w, self.bound_h, name, BLACK)
+        plan.warp((a, b, c, d, e, f), self.bound_w, self.bound_h, name, (0,))
 
     def apply_coords(self, coords: Array) -> Array:
         return np.asarray(np.reshape(coords, (-1, 2)) @ self._linear.T + self._shift)

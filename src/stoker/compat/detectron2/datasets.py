@@ -8,7 +8,7 @@ from stoker.compat.detectron2._catalog import DatasetCatalog, MetadataCatalog
 from stoker.compat.detectron2.detection_utils import local_path
 from stoker.compat.detectron2.structures import BoxMode
 from stoker.core.errors import FormatError, printable, warn
-from stoker.media import masks
+from stoker.plan import masks
 from stoker.sources.annotated.coco import entries, naming_entry
 from stoker.sources.annotated.table import id_order, key_of_id
 from stoker.sources.formats import naming_faults

@@ -24,9 +24,9 @@ from stoker.compat.detectron2.structures import (
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, SampleError, printable
 from stoker.device.handoff import framework
-from stoker.media import masks
 from stoker.media.decode import decode
-from stoker.ops._detection import starts_around
+from stoker.ops.formulas import starts_around
+from stoker.plan import masks
 
 __all__ = [
     "SizeMismatchError",

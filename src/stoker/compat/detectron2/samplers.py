@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from stoker.core.arguments import integer
-from stoker.core.draws import Permutation, key_of
 from stoker.core.errors import ConfigError
 from stoker.device.handoff import framework
 from stoker.order.samplers import repeat_factors, repeated
 from stoker.order.shard import find_shard
+from stoker.plan.draws import Permutation, key_of
 
 __all__ = ["InferenceSampler", "RepeatFactorTrainingSampler", "TrainingSampler"]
 

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from stoker.compat.mxnet._arguments import Arguments
 from stoker.core.arguments import one_of
-from stoker.core.draws import Draws, normal
-from stoker.media.canvas import Canvas, Centring, flat_mean
-from stoker.ops._color import LIGHTING
+from stoker.ops.formulas import LIGHTING
+from stoker.ops.op import Op
+from stoker.plan.draws import Stream, normal
+from stoker.plan.table import Normalization, Plan, flat_mean
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _AUTOMATIC, _RANDOM = 9, 10
@@ -22,26 +23,28 @@ class Resizer:
     def __init__(self, arguments: Arguments, fill: int) -> None:
         self._short_side = arguments.integer("resize", -1, -1)
         self._method = one_of("inter_method", arguments.integer("inter_method", 1), (*range(5), _AUTOMATIC, _RANDOM))
-        self.fill = (level := arguments.integer("fill_value", fill, 0, 255), level, level, level)
+        self.fill = (arguments.integer("fill_value", fill, 0, 255),)
 
-    def to_short_side(self, canvas: Canvas, draws: Draws) -> None:
+    def to_short_side(self, plan: Plan, draws: Stream) -> None:
         if (side := self._short_side) > 0:
-            short = min(canvas.width, canvas.height)
-            self.resize(canvas, side * canvas.width // short, side * canvas.height // short, draws)
+            short = min(plan.width, plan.height)
+            self.resize(plan, side * plan.width // short, side * plan.height // short, draws)
 
-    def resize(self, canvas: Canvas, width: int, height: int, draws: Draws) -> None:
-        canvas.resize(width, height, self.filter(canvas, width, height, draws), False)
+    def resize(self, plan: Plan, width: int, height: int, draws: Stream) -> None:
+        plan.resize(width, height, self.filter(plan, width, height, draws), False)
 
-    def filter(self, canvas: Canvas, width: int, height: int, draws: Draws) -> str:
+    def filter(self, plan: Plan, width: int, height: int, draws: Stream) -> str:
         if self._method != _AUTOMATIC:
             return _FILTERS[draws.below(len(_FILTERS)) if self._method == _RANDOM else self._method]
-        if width > canvas.width and height > canvas.height:
+        if width > plan.width and height > plan.height:
             return "bicubic"
-        return "area" if width < canvas.width and height < canvas.height else "bilinear"
+        return "area" if width < plan.width and height < plan.height else "bilinear"
 
 
-class Geometry:
+class Geometry(Op):
     """In order: resize, the affine warp, pad, and one of three kinds of crop."""
+
+    draw_key = "Geometry"
 
     def __init__(self, arguments: Arguments, height: int, width: int) -> None:
         number, integer = arguments.number, arguments.integer
@@ -73,64 +76,66 @@ class Geometry:
         plain = (self._stretches, self._scales, self._limits, self._shear, list(self._angles))
         self._warps = plain != ((1, 1), (1, 1), (0, 1e10), 0, [0])
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        self._resizer.to_short_side(canvas, draws)
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        self._resizer.to_short_side(plan, draws)
         if self._warps:
-            self._warp(canvas, draws)
+            self._warp(plan, draws)
         if pad := self._pad:
-            canvas.pad(pad, pad, pad, pad, "constant", self._resizer.fill)
+            plan.pad(pad, pad, pad, pad, "constant", self._resizer.fill)
         if self._sides[0] > 0:
-            if min(canvas.width, canvas.height) < self._sides[1]:
-                raise ValueError(f"the image is {canvas.width}x{canvas.height}, smaller than max_crop_size")
+            if min(plan.width, plan.height) < self._sides[1]:
+                raise ValueError(f"the image is {plan.width}x{plan.height}, smaller than max_crop_size")
             side = self._sides[0] + draws.below(self._sides[1] - self._sides[0] + 1)
-            self._crop(canvas, side, side, self._anywhere, draws)
-        elif not (self._by_area and self._crop_by_area(canvas, draws)):
+            self._crop(plan, side, side, self._anywhere, draws)
+        elif not (self._by_area and self._crop_by_area(plan, draws)):
             # MXNet rounds these quotients to float32.
-            if canvas.height < self._height:
-                width = int(np.float32(self._height) / np.float32(canvas.height) * np.float32(canvas.width))
-                self._resizer.resize(canvas, width, self._height, draws)
-            if canvas.width < self._width:
-                height = int(np.float32(self._width) / np.float32(canvas.width) * np.float32(canvas.height))
-                self._resizer.resize(canvas, self._width, height, draws)
-            self._crop(canvas, self._width, self._height, self._anywhere, draws)
-        self._resizer.resize(canvas, self._width, self._height, draws)
+            if plan.height < self._height:
+                width = int(np.float32(self._height) / np.float32(plan.height) * np.float32(plan.width))
+                self._resizer.resize(plan, width, self._height, draws)
+            if plan.width < self._width:
+                height = int(np.float32(self._width) / np.float32(plan.width) * np.float32(plan.height))
+                self._resizer.resize(plan, self._width, height, draws)
+            self._crop(plan, self._width, self._height, self._anywhere, draws)
+        self._resizer.resize(plan, self._width, self._height, draws)
 
-    def _crop_by_area(self, canvas: Canvas, draws: Draws) -> bool:
+    def _crop_by_area(self, plan: Plan, draws: Stream) -> bool:
         for _ in range(10 if (self._areas, self._ratios) != ((1, 1), (1, 1)) else 0):
-            area, ratio = canvas.width * canvas.height * draws.uniform(*self._areas), draws.uniform(*self._ratios)
+            area, ratio = plan.width * plan.height * draws.uniform(*self._areas), draws.uniform(*self._ratios)
             ratio = 1 / ratio if draws.below(2) else ratio
             width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if 0 < width <= canvas.width and 0 < height <= canvas.height:
-                self._crop(canvas, width, height, True, draws)
+            if 0 < width <= plan.width and 0 < height <= plan.height:
+                self._crop(plan, width, height, True, draws)
                 return True
         return False
 
     @staticmethod
-    def _crop(canvas: Canvas, width: int, height: int, anywhere: bool, draws: Draws) -> None:
-        across, down = canvas.width - width, canvas.height - height
+    def _crop(plan: Plan, width: int, height: int, anywhere: bool, draws: Stream) -> None:
+        across, down = plan.width - width, plan.height - height
         left, top = (draws.below(across + 1), draws.below(down + 1)) if anywhere else (across // 2, down // 2)
-        canvas.crop(left, top, width, height)
+        plan.crop(left, top, width, height)
 
-    def _warp(self, canvas: Canvas, draws: Draws) -> None:
+    def _warp(self, plan: Plan, draws: Stream) -> None:
         lean, angle = draws.uniform(-self._shear, self._shear), self._angles[draws.below(len(self._angles))]
         scale, ratio = draws.uniform(*self._scales), draws.uniform(*self._stretches)
         cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
         across = 2 * scale / (1 + ratio)
         down = ratio * across
         forward = np.array([[across, lean * down], [0, down]]) @ [[cos, sin], [-sin, cos]]
-        size = np.array([canvas.width, canvas.height])
+        size = np.array([plan.width, plan.height])
         new_size = np.maximum(np.minimum(scale * size, self._limits[1]), self._limits[0])
-        # OpenCV has a pixel's centre at whole numbers, and the canvas half a pixel further on.
+        # OpenCV has a pixel's centre at whole numbers, and a plan half a pixel further on.
         back = np.linalg.inv(forward)
         shift = 0.5 - back @ ((new_size - forward @ size) / 2 + 0.5)
         width, height = map(int, new_size)
-        name = self._resizer.filter(canvas, width, height, draws)
+        name = self._resizer.filter(plan, width, height, draws)
         name = {"area": "bilinear", "lanczos": "bicubic"}.get(name, name)
         (a, b), (d, e) = back.tolist()
-        canvas.warp((a, b, float(shift[0]), d, e, float(shift[1])), width, height, name, self._resizer.fill)
+        plan.warp((a, b, float(shift[0]), d, e, float(shift[1])), width, height, name, self._resizer.fill)
 
 
-class Colors:
+class Colors(Op):
+    draw_key = "Colors"
+
     def __init__(self, arguments: Arguments) -> None:
         self._jitters = {name: arguments.number(name, 0) for name in ("brightness", "contrast", "saturation")}
         self._hls = [arguments.integer(f"random_{letter}", 0) for letter in "hls"]
@@ -139,23 +144,23 @@ class Colors:
     def __bool__(self) -> bool:
         return any((*self._jitters.values(), *self._hls, self._noise))
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
         left = [name for name, reach in self._jitters.items() if reach]
         while left:
             name = left.pop(draws.below(len(left)))
-            canvas.adjust(name, 1 + draws.uniform(-1, 1) * self._jitters[name])
+            plan.adjust(name, 1 + draws.uniform(-1, 1) * self._jitters[name])
         if any(self._hls):
             # The sum of two draws makes the extremes rare.
             shares = [(draws.random() + 4 * draws.random()) / 5 for _ in self._hls]
-            canvas.adjust(
-                "hls", *(int((2 * share - 1) * reach) for share, reach in zip(shares, self._hls, strict=True))
-            )
+            plan.adjust("hls", *(int((2 * share - 1) * reach) for share, reach in zip(shares, self._hls, strict=True)))
         if self._noise:
-            canvas.adjust("offset", *(255 * LIGHTING @ [self._noise * normal(draws) for _ in range(3)]).tolist())
+            plan.adjust("offset", *(255 * LIGHTING @ [self._noise * normal(draws) for _ in range(3)]).tolist())
 
 
-class Values:
+class Values(Op):
     """The last op: (pixel - mean) * scale / std with a random contrast and illumination, and then the mirror."""
+
+    draw_key = "Values"
 
     def __init__(self, arguments: Arguments, channels: int, as_floats: bool, mirrors: bool) -> None:
         means, deviations = ([f"{kind}_{letter}" for letter in "rgba"] for kind in ("mean", "std"))
@@ -180,14 +185,14 @@ class Values:
     def use_mean_image(self, mean: NDArray[Any]) -> None:
         self._mean_images = [np.ascontiguousarray(image, np.float32) for image in (mean, mean[..., ::-1])]
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
         if mirrored := draws.random() < self._mirror_chance:
-            canvas.flip(False)
+            plan.flip(False)
         if not self._as_floats:
             return
         gain = self._scale * (1 + draws.uniform(-self._contrast, self._contrast))
         bias = self._scale * draws.uniform(-self._illumination, self._illumination)
-        shape = canvas.channels, canvas.height, canvas.width
+        shape = plan.channels, plan.height, plan.width
         mean = self._mean_images[mirrored] if self._mean_images else flat_mean(self._means, shape)
         scale, shift = (tuple([value / deviation for deviation in self._deviations]) for value in (gain, bias))
-        canvas.centre(Centring(mean, scale, shift))
+        plan.normalize(Normalization(mean, scale, shift))

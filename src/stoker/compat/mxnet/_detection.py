@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from stoker.compat.mxnet._arguments import Arguments
 from stoker.compat.mxnet._augment import Resizer
 from stoker.core.arguments import one_of
-from stoker.core.draws import Draws
-from stoker.media.canvas import Canvas
+from stoker.ops.op import Op
+from stoker.plan.draws import Stream
+from stoker.plan.table import Plan
 
 Objects = NDArray[np.float32]
 
@@ -24,8 +25,10 @@ _DEMANDS = ("overlaps", "sample_coverages", "object_coverages")
 _LEAST_PADDING = 1.05
 
 
-class Detection:
+class Detection(Op):
     """In order: resize, colours, mirror, pad, crop, and the stretch to the batch's size."""
+
+    draw_key = "Detection"
 
     def __init__(self, arguments: Arguments, height: int, width: int) -> None:
         number = arguments.number
@@ -52,53 +55,53 @@ class Detection:
         }
         self._demanding = [any(self._ranges[name][i] != (0, 1) for name in _DEMANDS) for i in range(count)]
 
-    def _plan(self, canvas: Canvas, draws: Draws) -> None:
-        header, objects = _split(canvas.fields["label"])
-        self._resizer.to_short_side(canvas, draws)
+    def apply_to_row(self, plan: Plan, draws: Stream) -> None:
+        header, objects = _split(plan.fields["label"])
+        self._resizer.to_short_side(plan, draws)
         *steps, contrast = (draws.uniform(-reach, reach) * (draws.random() < chance) for chance, reach in self._colors)
         if any(map(int, steps)):
-            canvas.adjust("hls", *map(int, steps))
+            plan.adjust("hls", *map(int, steps))
         if contrast:
-            canvas.adjust("brightness", 1 + contrast)
+            plan.adjust("brightness", 1 + contrast)
         if draws.random() < self._mirror_chance:
-            canvas.flip(False)
+            plan.flip(False)
             objects[:, [1, 3]] = 1 - objects[:, [3, 1]]
         if draws.random() < self._pad_chance and (scale := draws.uniform(1, self._pad_scale)) >= _LEAST_PADDING:
             left, top = draws.uniform(0, scale - 1), draws.uniform(0, scale - 1)
             shares = left, top, scale - 1 - left, scale - 1 - top
             left, top, right, bottom = (
-                int(s * side) for s, side in zip(shares, (canvas.width, canvas.height) * 2, strict=True)
+                int(s * side) for s, side in zip(shares, (plan.width, plan.height) * 2, strict=True)
             )
-            objects = _seen_through(objects, _shares(canvas, -left, -top, canvas.width + right, canvas.height + bottom))
-            canvas.pad(left, top, right, bottom, "constant", self._resizer.fill)
+            objects = _seen_through(objects, _shares(plan, -left, -top, plan.width + right, plan.height + bottom))
+            plan.pad(left, top, right, bottom, "constant", self._resizer.fill)
         if draws.random() < self._crop_chance:
-            objects = self._crop(canvas, objects, draws)
-        self._resizer.resize(canvas, self._width, self._height, draws)
+            objects = self._crop(plan, objects, draws)
+        self._resizer.resize(plan, self._width, self._height, draws)
 
         values = [*header, *objects.ravel()]
-        row = [canvas.channels, self._height, self._width, len(values), *values]
-        canvas.fields["label"] = np.array(row + [self.pad_value] * (self.label_width - len(values)), np.float32)
+        row = [plan.channels, self._height, self._width, len(values), *values]
+        plan.fields["label"] = np.array(row + [self.pad_value] * (self.label_width - len(values)), np.float32)
 
-    def _crop(self, canvas: Canvas, objects: Objects, draws: Draws) -> Objects:
+    def _crop(self, plan: Plan, objects: Objects, draws: Stream) -> Objects:
         samplers = list(range(len(self._trials)))
         while samplers:
             sampler = samplers.pop(draws.below(len(samplers)))
             for _ in range(int(self._trials[sampler])):
-                left, top, width, height = self._draw_box(canvas, sampler, draws)
-                window = _shares(canvas, left, top, left + width, top + height)
+                left, top, width, height = self._draw_box(plan, sampler, draws)
+                window = _shares(plan, left, top, left + width, top + height)
                 kept = self._kept(objects, window, sampler)
                 if len(kept) or not len(objects):
-                    canvas.crop(left, top, width, height)
+                    plan.crop(left, top, width, height)
                     return _seen_through(kept, window)
         return objects
 
-    def _draw_box(self, canvas: Canvas, sampler: int, draws: Draws) -> tuple[int, int, int, int]:
+    def _draw_box(self, plan: Plan, sampler: int, draws: Stream) -> tuple[int, int, int, int]:
         scale = draws.uniform(*self._ranges["scales"][sampler]) + 1e-12
-        least, most = (ratio * canvas.height / canvas.width for ratio in self._ranges["aspect_ratios"][sampler])
+        least, most = (ratio * plan.height / plan.width for ratio in self._ranges["aspect_ratios"][sampler])
         ratio = math.sqrt(draws.uniform(max(least, scale**2), min(most, scale**-2)))
         across, down = min(scale * ratio, 1), min(scale / ratio, 1)
-        left, top = draws.uniform(0, 1 - across) * canvas.width, draws.uniform(0, 1 - down) * canvas.height
-        return int(left), int(top), max(int(across * canvas.width), 1), max(int(down * canvas.height), 1)
+        left, top = draws.uniform(0, 1 - across) * plan.width, draws.uniform(0, 1 - down) * plan.height
+        return int(left), int(top), max(int(across * plan.width), 1), max(int(down * plan.height), 1)
 
     def _kept(self, objects: Objects, window: NDArray[Any], sampler: int) -> Objects:
         """None of them, if no object meets the sampler's demands."""
@@ -126,8 +129,8 @@ def _split(label: NDArray[np.float32]) -> tuple[NDArray[np.float32], Objects]:
     return label[: int(header)], objects[(objects[:, 3:5] > objects[:, 1:3]).all(axis=1)]
 
 
-def _shares(canvas: Canvas, *box: int) -> NDArray[Any]:
-    return np.divide(box, (canvas.width, canvas.height) * 2)
+def _shares(plan: Plan, *box: int) -> NDArray[Any]:
+    return np.divide(box, (plan.width, plan.height) * 2)
 
 
 def _seen_through(objects: Objects, window: NDArray[Any]) -> Objects:

@@ -11,6 +11,8 @@ from stoker.compat.mxnet.nd import NDArray
 from stoker.core.batch import Batch
 from stoker.core.errors import ConfigError
 from stoker.loader.loader import Loader
+from stoker.plan.request import Request
+from stoker.storage.records import Records
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -194,14 +196,16 @@ class MXDataIter(DataIter):
 class Rows:
     """A source of nothing but positions, for data that is an array already."""
 
+    thread_safe = True
+
     def __init__(self, count: int) -> None:
         self._count = count
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {}
+    def locate(self, request: Request) -> Records:
+        return Records([None] * len(request))
 
 
 def part_of(arguments: Arguments) -> tuple[int, int]:

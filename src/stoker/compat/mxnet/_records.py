@@ -15,8 +15,8 @@ from stoker.compat.mxnet._mean_file import read_mean, write_mean
 from stoker.core.arguments import one_of
 from stoker.core.batch import Batch
 from stoker.core.errors import damaged
-from stoker.core.sample import Sample, Source
 from stoker.loader.loader import Loader
+from stoker.plan.sample import Sample
 from stoker.sources import formats
 from stoker.sources.derived import concat, subset
 from stoker.sources.recordio import Records
@@ -24,6 +24,7 @@ from stoker.sources.recordio_format import IRHeader, exact_floats, padded
 from stoker.sources.text import at_line, guess_encoding, numbered_lines
 from stoker.storage.location import Location
 from stoker.storage.patterns import Finder
+from stoker.storage.source import Source
 
 Listed = dict[int, NDArray[np.float32]]
 

@@ -1,4 +1,4 @@
-"""Makes a decoded frame something that the native core can paint, by the stream's colour matrix and range."""
+"""Makes a decoded frame something that the native core can render, by the stream's colour matrix and range."""
 
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ _MATRICES = {
 }
 
 
-def paintable(frame: Any, stream: Stream) -> Any:
+def renderable(frame: Any, stream: Stream) -> Any:
     """The frame's own planes, of which only a region is then converted; or else a whole HWC array, from FFmpeg.
 
     A frame whose size has changed in mid-stream is scaled to that of the first.

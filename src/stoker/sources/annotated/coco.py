@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from stoker.core.errors import ConfigError, FormatError, printable
-from stoker.core.targets import CLASS_LISTS, around, corners_of
+from stoker.plan.boxes import around, corners_of
+from stoker.plan.fields import CLASS_LISTS
 from stoker.sources.annotated.source import Annotated
 from stoker.sources.annotated.table import CROWD, Table, text_in
 from stoker.sources.container import exists

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import FormatError, printable
-from stoker.core.sample import Sample
+from stoker.plan.sample import Sample
 from stoker.storage.location import Location
 
 _XYXY, _XYWH = 0, 1

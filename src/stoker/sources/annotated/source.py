@@ -12,15 +12,19 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import integer, one_of
 from stoker.core.errors import ConfigError, FormatError, printable, warn
-from stoker.core.sample import COLORS, Sample, Stored
-from stoker.core.survey import digest, spans_of
-from stoker.core.targets import NOTES, Noted, Notes
+from stoker.core.hashes import digest
+from stoker.plan.fields import NOTES, Noted, Notes
+from stoker.plan.request import Request
+from stoker.plan.sample import COLORS, ImageRef, Sample
 from stoker.sources.annotated.proposals import Proposals
 from stoker.sources.annotated.table import CROWD, DIFFICULT, text_in
 from stoker.sources.files import checked_classes, place_in, size_in_header
 from stoker.storage.indexes import Index
 from stoker.storage.location import Location, Span
-from stoker.storage.pending import Pending, fetch_one
+from stoker.storage.metadata import spans_of
+from stoker.storage.reader import fetch_one
+from stoker.storage.records import Pending, Records
+from stoker.storage.source import locate_each
 
 _SLACK = 1.0  # how far a box may stick out before a check reports it
 
@@ -33,6 +37,8 @@ class Annotated:
         category_ids: What the annotations call each label.
         sizes: Each image's (height, width).
     """
+
+    thread_safe = True
 
     def __init__(
         self,
@@ -78,7 +84,7 @@ class Annotated:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Sample:
-        sample = fetch_one(self._locate, place_in(self, index))
+        sample = fetch_one(self.locate, place_in(self, index))
         content, notes = sample["image"].content, sample.pop(NOTES)
         if isinstance(content, str):
             with open(content, "rb") as file:
@@ -114,7 +120,7 @@ class Annotated:
     def __repr__(self) -> str:
         return printable(f"<{self.format} of {len(self):,} images in {len(self.classes):,} classes at {self._place}>")
 
-    def _object_classes(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def object_classes(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each object's sample and label, crowds too."""
         samples, objects = self._owned(self._rows)
         known = self._index["categories"][objects] >= 0
@@ -144,6 +150,9 @@ class Annotated:
                 )
                 yield f"{where}: the box {boxes[i].round(2).tolist()} {how}"
 
+    def locate(self, request: Request) -> Records:
+        return locate_each(self._locate, request)
+
     def _locate(self, index: int) -> Any:
         file = self._root / text_in(self._index, "file", self._rows[index])
         if file.is_remote:
@@ -160,7 +169,7 @@ class Annotated:
                 raise FormatError(printable(f"{self._place}: image {key}, annotation {name}: {self._unknown(i)}."))
         size = index["heights"].item(row), index["widths"].item(row)
         sample: Sample = {
-            "image": Stored(content, self._color, self._orient, f"{file}, image {key}"),
+            "image": ImageRef(content, self._color, self._orient, f"{file}, image {key}"),
             "image_id": key if self._facts["ids_are_text"] else int(key),
             NOTES: self._notes._replace(size=size if all(size) else None),
         }

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from stoker._native import MAX_PIXELS
 from stoker.core.errors import FormatError, printable
-from stoker.core.targets import around, corners_of
-from stoker.media import masks
+from stoker.plan import masks
+from stoker.plan.boxes import around, corners_of
 from stoker.storage.indexes import Index
 
 CROWD, DIFFICULT = 1, 2

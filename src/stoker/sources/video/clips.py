@@ -1,7 +1,5 @@
 """`stoker.Clips`: a source of clips, cut from a source of videos."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,19 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.arguments import integer, one_of
+from stoker.core.arrays import to_numpy
 from stoker.core.cores import default_threads
-from stoker.core.draws import Draws, key_of
-from stoker.core.errors import BadImageError, ConfigError, StorageError, sample_error, warn
-from stoker.core.sample import Sample, Source, Stored, Uncut, checked_source, locator
-from stoker.core.survey import classes_of, digest, fingerprint_of, key_of_sample, labels_of
-from stoker.media.arrays import to_numpy
-from stoker.media.canvas import BOTH_IMAGES, CLIP_FIELD
-from stoker.media.painter import Painter
+from stoker.core.errors import BadImageError, ConfigError, sample_error, warn
+from stoker.core.hashes import digest
+from stoker.core.threads import Threads
+from stoker.media.renderer import Renderer
 from stoker.media.seek_cache import SeekCache, seek_cache
+from stoker.plan.draws import Stream, key_of
+from stoker.plan.request import Request, request_for
+from stoker.plan.sample import BOTH_IMAGES, CLIP_FIELD, ImageRef, Sample
 from stoker.sources.files import place_in
-from stoker.sources.video.footage import Video, footage_of
+from stoker.sources.video.readers import Video, reader_of
 from stoker.sources.video.sampling import SAMPLINGS, SHORT_RULES, Sampling
-from stoker.storage.pending import fetch_one
+from stoker.storage.metadata import classes_of, fingerprint_of, key_of_sample, labels_of
+from stoker.storage.reader import fetch_one
+from stoker.storage.records import Deferred, Records, tried
+from stoker.storage.source import Source, checked_source, is_thread_safe, locator
 
 MOST_LENGTH = 100_000
 _CLIP = key_of("clip")
@@ -58,7 +60,7 @@ class Clips:
         short: str = "error",
         next_frame: bool | str = False,
     ) -> None:
-        self.videos, self._locate_video = checked_source(source), locator(source)
+        self.videos = checked_source(source)
         self.classes, self.format = classes_of(source), "clips"
         self._next = one_of("next_frame", next_frame, (False, True, "label"))
         length, stride = integer("length", length, 1, MOST_LENGTH), integer("stride", stride, 1)
@@ -80,26 +82,34 @@ class Clips:
                 raise ConfigError(f"{name}= does not go with sampling={sampling!r}.")
         counts = self._counted() if self._sampling.needs_lengths else np.full(len(source), count)
         self._starts: NDArray[np.int64] = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
-        self._run_starts = self._starts if sampling == "consecutive" else None
+        self.run_starts = self._starts if sampling == "consecutive" else None
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     def __getitem__(self, index: int) -> Sample:
         """A clip with its "image" as a THWC array. Its draws are the same each time, which a loader's are not."""
-        index, painter = place_in(self, index), Painter(seek_cache())
-        uncut = self._locate(index)
+        request, renderer = request_for([place_in(self, index)]), Renderer(seek_cache())
         try:
-            sample = uncut.cut(_Row(index), painter.cache)
-            [canvas] = painter.open([sample["image"]])
-            if isinstance(canvas, BadImageError):
-                raise canvas
-            pixels = canvas.pixels()[..., :: -1 if canvas.reverses else 1]
+            sample = self._cut(request, 0, renderer.cache)
+            plan = renderer.plan(sample["image"])
+            pixels = plan.pixels()[..., :: -1 if plan.reverses else 1]
         except (BadImageError, OSError) as error:
-            raise sample_error(index, uncut.name, getattr(error, "op", "read"), error) from error
+            name = self._known(request.indices.item())["image"].name
+            raise sample_error(request.indices.item(), name, getattr(error, "op", "read"), error) from error
         if sample.pop(CLIP_FIELD, None):
             return sample | {"image": pixels[:-1].copy(), "next_image": pixels[1:].copy()}
         return sample | {"image": np.ascontiguousarray(pixels)}
+
+    @property
+    def thread_safe(self) -> bool:
+        return is_thread_safe(self.videos)
+
+    def locate(self, request: Request) -> Records:
+        cache, indices = seek_cache(refresh=False), enumerate(request.indices.tolist())
+        return Records(
+            [Deferred(partial(self._cut, request, row, cache), partial(self._known, index)) for row, index in indices]
+        )
 
     def key(self, index: int) -> str:
         """The name of a clip's video."""
@@ -122,19 +132,25 @@ class Clips:
         video = int(self._starts.searchsorted(index, "right")) - 1
         return video, index - self._starts.item(video)
 
-    def _locate(self, index: int) -> Uncut:
-        number, clip = self._find(index)
-        video, fields = video_in(self._locate_video, number)
-        sample = Uncut(fields, video=number)
-        sample.name, sample.cut = video.name, partial(self._cut, video, dict(sample), clip)
-        return sample
+    def _known(self, index: int) -> Sample:
+        number = self._find(index)[0]
+        found = tried(video_in, self.videos, number)
+        name, fields = (None, {}) if isinstance(found, Exception) else (found[0].name, found[1])
+        return {**fields, "video": number, "image": ImageRef(None, name=name)}
 
-    def _cut(self, video: Video, sample: Sample, clip: int, row: Any, cache: SeekCache | None) -> Sample:
-        footage = footage_of(video, cache)
-        numbers = self._numbers(len(footage), sample["video"], clip, row)
+    def _cut(self, request: Request, row: int, cache: SeekCache | None) -> Sample:
+        number, clip = self._find(request.indices.item(row))
+        video, fields = video_in(self.videos, number)
+        sample, reader = {**fields, "video": number}, reader_of(video, cache)
+        key = (
+            request.keys.item(row)
+            if self.run_starts is None
+            else key_of("video", request.seed, number, request.epochs.item(row))
+        )
+        numbers = self._sampling.numbers(len(reader), clip, Stream(key, _CLIP))
         own = numbers[:-1] if self._next else numbers
-        sample = sample | {"image": footage.frames(numbers if self._next is True else own), "frame": np.array(own)}
-        if (labels := frame_labels_in(sample, len(footage))) is not None:
+        sample = sample | {"image": reader.frames(numbers if self._next is True else own), "frame": np.array(own)}
+        if (labels := frame_labels_in(sample, len(reader))) is not None:
             sample["frame_label"] = labels[own]
             if self._next:
                 sample["next_label"] = labels[numbers[1:]]
@@ -142,47 +158,30 @@ class Clips:
             raise ConfigError('next_frame="label" needs videos with a label for each frame.')
         if self._next is True:
             sample[CLIP_FIELD] = BOTH_IMAGES
-        if self._run_starts is not None:
-            sample["reset"] = np.bool_(clip == 0 or not row.follows)
+        if self.run_starts is not None:
+            sample["reset"] = np.bool_(clip == 0 or not request.follows[row])
         return sample
-
-    def _numbers(self, frames: int, video: int, clip: int, row: Any) -> list[int]:
-        key = row.key if self._run_starts is None else key_of("video", row.seed, video, row.epoch)
-        return self._sampling.numbers(frames, clip, Draws(key, _CLIP))
 
     def _counted(self) -> NDArray[np.int64]:
         """Looks into every video. A bad one stands for as many clips as the shortest good one, so `on_error` has it."""
         cache, sampling = seek_cache(), self._sampling
 
         def count(number: int) -> int:
-            try:
-                frames = len(footage_of(video_in(self._locate_video, number)[0], cache))
-            except (ConfigError, MemoryError, StorageError):
-                raise
-            except Exception:
-                frames = sampling.span
-            return sampling.clips_in(frames)
+            frames = tried(lambda: len(reader_of(video_in(self.videos, number)[0], cache)))
+            return sampling.clips_in(sampling.span if isinstance(frames, Exception) else frames)
 
-        counts, pool = list[int](), ThreadPoolExecutor(default_threads())
-        with contextlib.ExitStack() as stack:
-            stack.callback(pool.shutdown, cancel_futures=True)
+        counts, threads = list[int](), Threads(default_threads() if self.thread_safe else 0)
+        try:
             for start in range(0, len(self.videos), 1024):
-                counts += pool.map(count, range(len(self.videos))[start : start + 1024])
+                counts += threads.map(count, range(len(self.videos))[start : start + 1024])
+        finally:
+            threads.stop()
         if cache:
             cache.flush()
         if dropped := counts.count(0):
             first = key_of_sample(self.videos, counts.index(0))
             warn(f"{dropped:,} of {len(counts):,} videos are dropped as too short, among them {first}.")
         return np.array(counts, np.int64)
-
-
-class _Row:
-    """Stands in for a loader's row."""
-
-    epoch, seed, follows = 0, 0, True
-
-    def __init__(self, key: int) -> None:
-        self.key = key
 
 
 def frame_labels_in(fields: Sample, frames: int) -> NDArray[Any] | None:
@@ -194,11 +193,11 @@ def frame_labels_in(fields: Sample, frames: int) -> NDArray[Any] | None:
     return labels.astype(np.int64, copy=False) if labels.dtype.kind in "iu" else labels
 
 
-def video_in(locate: Any, number: int) -> tuple[Video, Sample]:
+def video_in(source: Source, number: int) -> tuple[Video, Sample]:
     """A source's video, and its other fields."""
-    fields = fetch_one(locate, number)
+    fields = fetch_one(locator(source), number)
     content = fields.pop("video" if "video" in fields else "image", None)
     if content is None:
         raise ConfigError(f'Clips needs samples with a "video", and sample {number} has {list(fields)}.')
-    content = content.content if isinstance(content, Stored) else content
+    content = content.content if isinstance(content, ImageRef) else content
     return content if isinstance(content, Video) else Video(content), fields

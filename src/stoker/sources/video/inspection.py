@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stoker.core.errors import BadImageError, ConfigError, SampleError, StorageError, sample_error
-from stoker.core.sample import Source, locator
-from stoker.media.painter import Painter
+from stoker.media.renderer import Renderer
 from stoker.media.video.scan import scan
 from stoker.sources.video.clips import frame_labels_in, video_in
-from stoker.sources.video.footage import FileFootage, footage_of
+from stoker.sources.video.readers import FileReader, reader_of
+from stoker.storage.source import Source
 
 
 class Facts(NamedTuple):
@@ -20,35 +20,33 @@ class Facts(NamedTuple):
     rate: float | None
 
 
-def inspect_videos(source: Source, decodes_all: bool, indices: range, painter: Painter) -> list[Facts | SampleError]:
-    return [_inspect(source, index, decodes_all, painter) for index in indices]
+def inspect_videos(source: Source, decodes_all: bool, indices: range, renderer: Renderer) -> list[Facts | SampleError]:
+    return [_inspect(source, index, decodes_all, renderer) for index in indices]
 
 
-def _inspect(source: Source, index: int, decodes_all: bool, painter: Painter) -> Facts | SampleError:
+def _inspect(source: Source, index: int, decodes_all: bool, renderer: Renderer) -> Facts | SampleError:
     name = None
     try:
-        video, fields = video_in(locator(source), index)
-        name, footage = video.name, footage_of(video, painter.cache)
-        if not len(footage):
+        video, fields = video_in(source, index)
+        name, reader = video.name, reader_of(video, renderer.cache)
+        if not len(reader):
             raise BadImageError("the video has no frames", "read")
-        frame_labels_in(fields, len(footage))
-        is_file = isinstance(footage, FileFootage)
-        [canvas] = painter.open([footage.frames(list(range(len(footage) if decodes_all and not is_file else 1)))])
-        if isinstance(canvas, BadImageError):
-            raise canvas
-        facts = Facts(len(footage), canvas.width, canvas.height, None, None)
-        canvas.crop(0, 0, 1, 1)
-        canvas.pixels()
-        if not isinstance(footage, FileFootage):
+        frame_labels_in(fields, len(reader))
+        is_file = isinstance(reader, FileReader)
+        plan = renderer.plan(reader.frames(list(range(len(reader) if decodes_all and not is_file else 1))))
+        facts = Facts(len(reader), plan.width, plan.height, None, None)
+        plan.crop(0, 0, 1, 1)
+        plan.pixels()
+        if not isinstance(reader, FileReader):
             return facts
-        if decodes_all and not len(footage.table.checks):
-            decoded = scan(footage.file, video.strict, decodes_all=True)
-            if decoded.stream.count != len(footage):
-                raise BadImageError(f"its packets foretell {len(footage)} frames, and {decoded.stream.count} decode")
-            if not np.array_equal(decoded.packets, footage.table.packets):
+        if decodes_all and not len(reader.table.checks):
+            decoded = scan(reader.file, video.strict, decodes_all=True)
+            if decoded.stream.count != len(reader):
+                raise BadImageError(f"its packets foretell {len(reader)} frames, and {decoded.stream.count} decode")
+            if not np.array_equal(decoded.packets, reader.table.packets):
                 raise BadImageError("its timestamps are not in the frames' order")
-        return facts._replace(codec=footage.table.stream.codec, rate=footage.table.stream.rate or None)
+        return facts._replace(codec=reader.table.stream.codec, rate=reader.table.stream.rate or None)
     except (ConfigError, MemoryError, StorageError):
         raise
     except Exception as error:
-        return sample_error(index, name, getattr(error, "op", "read"), error)._without_frames()
+        return sample_error(index, name, getattr(error, "op", "read"), error).without_frames()

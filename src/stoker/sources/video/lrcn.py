@@ -13,8 +13,8 @@ from stoker.sources.files import Files, grouped_names
 from stoker.sources.list_labels import Labels, is_number
 from stoker.sources.lists import is_text, listed_files
 from stoker.sources.text import as_file_name, at_line, guess_encoding, numbered_lines
-from stoker.sources.video.footage import frame_names
 from stoker.sources.video.frame_lists import FrameLists, Places
+from stoker.sources.video.readers import frame_names
 from stoker.sources.video.videos import Videos
 from stoker.storage.location import Location
 
@@ -82,7 +82,7 @@ class _Frames:
             return None
         files = listed_files(path, self._root, None, None, None, None, "image", warns=False)
         for folder in ("frames", f"frames/{name}.h5", f"frames/{name}"):
-            if not exists(files._location(0)) and exists(self._root / folder / files.key(0)):
+            if not exists(files.location(0)) and exists(self._root / folder / files.key(0)):
                 files = listed_files(path, self._root / folder, None, None, None, None, "image")
         if files.classes is not None:
             raise FormatError(printable(f"{path}: a frame's labels must be numbers, not {files.classes[0]!r:.100}."))

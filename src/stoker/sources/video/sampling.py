@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stoker.core.draws import Draws
 from stoker.core.errors import BadImageError
+from stoker.plan.draws import Stream
 
 SAMPLINGS = ("random", "even", "windows", "segments", "even_segments", "consecutive")
 SHORT_RULES = ("error", "repeat", "loop", "drop")
@@ -34,7 +34,7 @@ class Sampling:
             return 0
         return max(frames - self.span, 0) // self.step + 1 if self.kind in ("windows", "consecutive") else self.count
 
-    def numbers(self, frames: int, clip: int, draws: Draws) -> list[int]:
+    def numbers(self, frames: int, clip: int, draws: Stream) -> list[int]:
         """Those of a video's clip. For consecutive clips, `draws` are the same for all of an epoch's."""
         if frames == 0 or (frames < self.span and self.short in ("error", "drop")):
             raise BadImageError(
@@ -51,7 +51,7 @@ class Sampling:
         numbers = range(start, start + self.span, stride)
         return [number % frames if self.short == "loop" else min(number, frames - 1) for number in numbers]
 
-    def _start(self, last: int, clip: int, draws: Draws) -> int:
+    def _start(self, last: int, clip: int, draws: Stream) -> int:
         if self.kind == "random":
             return draws.below(last + 1)
         if self.kind == "even":
@@ -60,7 +60,7 @@ class Sampling:
             return draws.below(last % self.step + 1) + clip * self.step
         return clip * self.step if self.kind == "windows" else 0
 
-    def _in_segment(self, frames: int, segment: int, clip: int, draws: Draws) -> int:
+    def _in_segment(self, frames: int, segment: int, clip: int, draws: Stream) -> int:
         first, end = (frames * edge // self.length for edge in (segment, segment + 1))
         size = end - first
         return first + (draws.below(size) if self.kind == "segments" else size * (2 * clip + 1) // (2 * self.count))

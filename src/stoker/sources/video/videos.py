@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError, printable
-from stoker.core.sample import COLORS, Sample
+from stoker.plan.request import Request
+from stoker.plan.sample import COLORS, Sample
 from stoker.sources.container import exists
 from stoker.sources.files import Files, place_in
 from stoker.sources.list_labels import Labels
 from stoker.sources.names import has_video_suffix
 from stoker.sources.text import guess_encoding, numbered_lines
-from stoker.sources.video.footage import Video
+from stoker.sources.video.readers import Video
 from stoker.storage.location import Location
+from stoker.storage.records import Records
+from stoker.storage.source import locate_each
 
 # From a video's name: its frames, if they are listed, and their labels or a function that reads those.
 Listing = Callable[[str], tuple[Sequence[Location] | None, Any]]
@@ -38,7 +41,7 @@ class Videos:
         frame_labels: A folder with a .txt or .npy file for each video, named as it is, with a row for each frame.
     """
 
-    _holds_videos = True
+    holds_videos = thread_safe = True
 
     def __init__(
         self,
@@ -79,10 +82,13 @@ class Videos:
     def fingerprint(self) -> str:
         return self._files.fingerprint
 
+    def locate(self, request: Request) -> Records:
+        return locate_each(self._locate, request)
+
     def _locate(self, index: int) -> Sample:
         name = self._files.key(index)
         frames, labels = self._listing(name) if self._listing else (None, None)
-        content = self._files._location(index) if frames is None else frames
+        content = self._files.location(index) if frames is None else frames
         sample: Sample = {"video": self._way._replace(content=content)}
         if self.labels is not None:
             label = self.labels[index]

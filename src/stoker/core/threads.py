@@ -1,0 +1,121 @@
+"""Python threads that run calls in the order given.
+
+They are daemons, which those of `concurrent.futures` are not: a stalled server or stuck code cannot hold up the exit.
+"""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+from stoker.core.errors import StokerError
+
+T = TypeVar("T")
+
+
+class Task:
+    """A call, and in time its result. One that no thread has been given runs in whoever asks for that."""
+
+    __slots__ = ("_call", "_ended", "_outcome", "_unended", "is_queued")
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call, self._ended, self.is_queued = [call], threading.Lock(), False
+        self._ended.acquire()
+        self._unended = [self._ended]  # whoever takes it out ends the task
+
+    def result(self) -> Any:
+        if not self.is_queued:
+            self.run()
+        with self._ended:
+            value, error = self._outcome
+        if error is not None:
+            raise error
+        return value
+
+    def is_done(self) -> bool:
+        return not self._ended.locked()
+
+    def cancel(self) -> None:
+        """A call that is running goes on, and its result is dropped."""
+        self._call.clear()
+        self._end(None, StokerError("The loader was closed while a batch was awaited."))
+
+    def run(self) -> None:
+        try:
+            self._end(self._call.pop()(), None)
+        except BaseException as error:
+            self._end(None, error)
+
+    def _end(self, value: Any, error: BaseException | None) -> None:
+        try:
+            ended = self._unended.pop()
+        except IndexError:
+            return
+        self._outcome = value, error
+        ended.release()
+
+
+class Threads:
+    """Up to `most`, each started when there is a call for it. With 0, a call runs when its result is asked for."""
+
+    def __init__(self, most: int, name: str = "stoker") -> None:
+        self.most, self._name, self._is_stopped = most, name, False
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._idle: list[None] = []
+        self._starting = threading.RLock()  # the garbage collector may stop a loader in the middle of anything
+
+    def submit(self, call: Callable[[], Any]) -> Task:
+        task = Task(call)
+        with self._starting:
+            if self._is_stopped:
+                task.cancel()
+            elif self.most:
+                if self._idle:
+                    self._idle.pop()
+                elif len(self._threads) < self.most:
+                    self._start()
+                task.is_queued = True
+                self._tasks.put(task)
+        return task
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Raises the error of the first item that has one. `function` must not wait for these same threads."""
+        tasks = [self.submit(partial(function, item)) for item in items]
+        try:
+            return [task.result() for task in tasks]
+        except BaseException:
+            for task in tasks:
+                task.cancel()
+            raise
+
+    def stop(self, patience: float = 0.0) -> None:
+        """A thread that is still in a call after `patience` seconds ends when that returns."""
+        with self._starting, contextlib.suppress(queue.Empty):
+            self._is_stopped = True
+            while True:
+                if task := self._tasks.get_nowait():
+                    task.cancel()
+        for _ in self._threads:
+            self._tasks.put(None)
+        deadline = time.monotonic() + patience
+        for thread in () if threading.current_thread() in self._threads else self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _start(self) -> None:
+        thread = threading.Thread(target=self._serve, name=f"{self._name}-{len(self._threads)}", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise StokerError(f"The system allows no more threads ({error}). Lower threads= or prefetch=.") from None
+        self._threads.append(thread)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            task.run()
+            del task  # an idle thread holds on to no batch
+            if len(self._threads) < self.most:
+                self._idle.append(None)

@@ -1,0 +1,79 @@
+"""Where requests are run. Threads, processes and Ray's nodes are three executors of one interface."""
+
+import itertools
+from collections import deque
+from collections.abc import Generator, Iterable
+from functools import partial
+from typing import Any, Protocol
+
+from stoker.core.threads import Task, Threads
+from stoker.loader.pipeline import Ticket
+
+
+class Worker(Protocol):
+    """Threads share one, and each process has its own."""
+
+    def run(self, request: Any, ticket: Ticket, /) -> Any: ...
+    def close(self, patience: float, /) -> None: ...
+
+
+class Job(Protocol):
+    def admit(self) -> None:
+        """Lets it take the memory for its result."""
+
+    def is_done(self) -> bool: ...
+    def result(self) -> Any: ...
+    def cancel(self) -> None: ...
+
+
+class Executor(Protocol):
+    def submit(self, request: Any, is_admitted: bool = True) -> Job:
+        """Requests that come first are served first."""
+
+    def close(self, patience: float) -> None:
+        """What is still in the user's code after `patience` seconds is left to end by itself, or killed."""
+
+
+class ThreadExecutor:
+    """Each request under way has a thread, which spends nearly all its time waiting for the worker's native ones."""
+
+    def __init__(self, worker: Worker, most: int) -> None:
+        self._worker, self._threads, self._numbers = worker, Threads(most), itertools.count()
+
+    def submit(self, request: Any, is_admitted: bool = True) -> "_ThreadJob":
+        ticket = Ticket(next(self._numbers), is_admitted)
+        return _ThreadJob(self._threads.submit(partial(self._worker.run, request, ticket)), ticket)
+
+    def close(self, patience: float) -> None:
+        self._threads.stop(patience)
+        self._worker.close(patience / 4)
+
+
+class _ThreadJob:
+    __slots__ = ("_task", "_ticket", "admit", "is_done", "result")
+
+    def __init__(self, task: Task, ticket: Ticket) -> None:
+        self._task, self._ticket = task, ticket
+        self.admit, self.is_done, self.result = ticket.admit, task.is_done, task.result
+
+    def cancel(self) -> None:
+        self._task.cancel()
+        self._ticket.cancel()
+
+
+def in_order(executor: Executor, requests: Iterable[Any], ahead: int) -> Generator[Any, None, None]:
+    """Each request's result. It closes the executor."""
+    jobs: deque[Job] = deque()
+    try:
+        for request in requests:
+            jobs.append(executor.submit(request))
+            if len(jobs) > ahead:
+                yield jobs[0].result()
+                jobs.popleft()
+        while jobs:
+            yield jobs[0].result()
+            jobs.popleft()
+    finally:
+        for job in jobs:
+            job.cancel()
+        executor.close(1.0)

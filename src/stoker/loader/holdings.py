@@ -1,0 +1,144 @@
+"""Looks through the user's objects for what a worker's copy of them needs: generators, classes and live resources."""
+
+import concurrent.futures
+import inspect
+import logging
+import multiprocessing.pool
+import socket
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stoker.core.errors import ConfigError, printable
+from stoker.loader.generators import is_held_generator
+
+_MOST_OBJECTS = 50_000
+_LONG, _SAMPLED = 256, 8  # of a long list of samples, the first few stand for all
+_PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, logging.Logger)
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+@dataclass
+class Holdings:
+    """Attributes:
+    classes: By their ids. A forked worker has the same, so what it sends back can name them.
+    uses_jax: JAX hangs in a forked process.
+    """
+
+    generators: list[Any] = field(default_factory=list)
+    classes: dict[int, type] = field(default_factory=dict)
+    uses_jax: bool = False
+    stranded: tuple[str, str] | None = None  # the path to something that no other process can use, and what it is
+
+    def check(self) -> None:
+        if self.stranded:
+            raise ConfigError(
+                printable(
+                    f"{self.stranded[0]} is {self.stranded[1]}, which cannot reach a worker process. Create it at first "
+                    'use; or give threads=0, or executor="threads" if several threads may share it.'
+                )
+            )
+
+
+def holdings_of(objects: Mapping[str, Any]) -> Holdings:
+    """`objects` are by the names that the user knows them under."""
+    found, seen = Holdings(), dict[int, Any]()
+    waiting = deque((name, value, True) for name, value in objects.items())
+    while waiting and len(seen) < _MOST_OBJECTS:
+        path, value, is_direct = waiting.popleft()
+        if issubclass(kind := type(value), _PLAIN) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        module = value.__name__ if inspect.ismodule(value) else str(kind.__module__)
+        found.uses_jax |= is_direct and module.partition(".")[0] in ("jax", "jaxlib")
+        if issubclass(kind, type):
+            found.classes[id(value)] = value
+        if is_held_generator(value):
+            found.generators.append(value)
+        elif is_direct and (what := _stranded(value, path)):
+            found.stranded = found.stranded or (path, what)
+        elif not inspect.ismodule(value):
+            # A library may well cope with a fork, so what it holds is no cause for an error.
+            is_inner = module.startswith(("builtins", "functools", "stoker.", "torchvision.", "torch.utils.data"))
+            stays_direct = is_direct and (is_inner or not _is_library(module))
+            waiting += ((path + step, part, stays_direct) for step, part in _parts(value))
+    return found
+
+
+def _stranded(value: Any, path: str) -> str | None:
+    kind = type(value)
+    if issubclass(kind, socket.socket) and value.fileno() >= 0 and value.type == socket.SOCK_STREAM:
+        return "an open connection"
+    if issubclass(kind, multiprocessing.pool.Pool) or (
+        issubclass(kind, concurrent.futures.Executor) and (vars(value).get("_threads") or vars(value).get("_processes"))
+    ):
+        return "a running pool"
+    is_data = path.startswith("source") and path.count(".") == 1  # deeper down may be a model, which is never called
+    return (
+        "a CUDA tensor"
+        if is_data and (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor) and value.is_cuda
+        else None
+    )
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(value)
+    if issubclass(kind, dict | list | tuple):
+        items: Any = (
+            dict.items(value)
+            if issubclass(kind, dict)
+            else enumerate((list if issubclass(kind, list) else tuple).__iter__(value))
+        )
+        head = list(islice(items, _LONG + 1))
+        is_data = (
+            len(head) > _LONG
+            and not inspect.isroutine(head[0][1])
+            and (isinstance(head[0][1], (*_PLAIN, dict, list, tuple)) or _is_library(type(head[0][1]).__module__))
+        )
+        yield from (
+            (f"[{key!r}]", item)
+            for key, item in (head[:_SAMPLED] if is_data else [*head, *islice(items, _MOST_OBJECTS)])
+        )
+    elif kind is np.random.Generator:
+        yield ".bit_generator", value.bit_generator
+    elif kind is partial:
+        yield from ((f".{name}", getattr(value, name)) for name in ("func", "args", "keywords"))
+    elif inspect.isfunction(value):
+        yield from _used_by(value)
+    elif inspect.isroutine(value):
+        yield from ((f".{name}", getattr(value, name, None)) for name in ("__self__", "__func__"))
+    elif issubclass(kind, type):
+        own = [base for base in value.__mro__ if not _is_library(base.__module__)]
+        yield from ((f".{name}", part) for base in own for name, part in vars(base).items())
+    if not issubclass(kind, type) and kind.__module__ != "builtins":
+        names = kind.__dict__.get("__slots__", ())
+        yield from ((f".{name}", getattr(value, name, None)) for name in names if not name.startswith("__"))
+        yield from ((f".{name}", part) for name, part in list(vars(value).items() if kind.__dictoffset__ else ()))
+        yield "", kind
+
+
+def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield f" (which uses {name})", cell.cell_contents
+        except ValueError:  # it is not bound yet
+            continue
+    yield ".__defaults__", function.__defaults__
+    codes = [] if _is_library(function.__module__) else [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        yield from ((f" (which uses {name})", function.__globals__.get(name)) for name in code.co_names)
+
+
+@cache
+def _is_library(module: str | None) -> bool:
+    top = str(module).partition(".")[0]
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    return top != "__main__" and (top == "stoker" or top in sys.stdlib_module_names or file.startswith(_LIBRARIES))

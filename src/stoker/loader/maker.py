@@ -1,0 +1,164 @@
+"""What a worker does with a step: it makes the rows, applies the error policy, and collates."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker.core.batch import FieldSpec
+from stoker.core.errors import SampleError
+from stoker.core.pickling import portable_fault
+from stoker.device.buffers import BufferPool
+from stoker.loader.assembly import Assembly, Made, indices_of
+from stoker.loader.collate import collate, collate_columns
+from stoker.loader.finishing import Collated, finish_images, samples_for_user, with_own_made
+from stoker.loader.generators import Generators
+from stoker.loader.pipeline import Pipeline, Rows, Ticket
+from stoker.loader.settings import Settings
+from stoker.loader.spec import spec_of
+from stoker.media.buffer import Allocate
+from stoker.order.schedule import Schedule, Step
+from stoker.plan.timings import COLLATE, Timings
+from stoker.storage.reader import known_fields
+
+_SPARE_ROWS = 64
+
+
+class Outcome(NamedTuple):
+    batch: Any  # a `Collated`; None if a bad sample left a row empty
+    errors: list[tuple[int, SampleError]]  # each with its slot, in the order of the rows
+    timings: Timings
+
+
+class BatchMaker:
+    """A `Worker`. With `generators`, which the user's objects hold, it seeds those and the global ones for each sample."""
+
+    def __init__(
+        self, settings: Settings, schedule: Schedule, threads: int, generators: Sequence[Any] | None, allocate: Allocate
+    ) -> None:
+        self.settings, self._schedule, self._allocate = settings, schedule, allocate
+        self.generators = None if generators is None else Generators(generators)
+        self.pipeline = Pipeline(settings.source, settings.recipe, threads, settings.draft, self.generators)
+        self._own_buffers = BufferPool(_SPARE_ROWS)
+
+    def run(self, step: Step, ticket: Ticket) -> Outcome:
+        settings, count = self.settings, len(step.request.indices)
+        assembly = Assembly(settings, count, self._allocate, self._own_buffers.allocate)
+        self.pipeline.make(Rows(step.request, None), assembly, ticket)
+        errors = sorted(assembly.errors.items())
+        if errors and settings.on_error == "replace":
+            errors = self._replace(step, assembly, ticket)
+        timings, *others = assembly.timings
+        for other in others:
+            timings.add(other)
+        if assembly.errors and settings.on_error != "mask":
+            return Outcome(None, errors, timings)
+        return Outcome(timings.timed(COLLATE, self._collated, step, assembly, ticket), errors, timings)
+
+    def run_portably(self, step: Step, ticket: Ticket) -> Outcome:
+        """With errors that another process can take. If no sample is good, that error stands for the batch."""
+        try:
+            batch, errors, timings = self.run(step, ticket)
+        except SampleError as error:
+            return Outcome(portable_fault(error), [(0, portable_fault(error))], Timings())
+        return Outcome(batch, [(slot, portable_fault(error)) for slot, error in errors], timings)
+
+    def first_good(self, step: Step, ticket: Ticket) -> Made:
+        """A sample to take shapes from. It is made apart, and leaves no mark on any batch."""
+        first = step.request[:1]
+        indices = itertools.chain(first.indices.tolist(), self._schedule.stand_ins(first, 0))
+        for index in itertools.islice(indices, self.settings.max_errors + 1):
+            trial = Assembly(self.settings, 1, np.empty, np.empty)
+            self.pipeline.make(Rows(first.at([index]), None), trial, ticket)
+            if made := trial.made()[0]:
+                return made
+        trial.errors[0].add_note("No good sample was found to take the batch's shape from.")
+        raise trial.errors[0]
+
+    def close(self, patience: float) -> None:
+        self.pipeline.close(patience)
+        self._own_buffers.release()
+
+    def _replace(self, step: Step, assembly: Assembly, ticket: Ticket) -> list[tuple[int, SampleError]]:
+        """Sends each bad row again as its next stand-in, until all are good or too many samples are bad."""
+        stand_ins = {slot: self._schedule.stand_ins(step.request, slot) for slot in assembly.errors}
+        errors: list[tuple[int, SampleError]] = []
+        while True:
+            errors += sorted(assembly.errors.items())
+            slots = sorted(assembly.errors)
+            indices: list[Any] = [next(stand_ins[slot], None) for slot in slots]
+            if not slots or None in indices or len({error.index for _, error in errors}) > self.settings.max_errors:
+                return sorted(errors, key=lambda pair: pair[0])
+            assembly.errors.clear()
+            self.pipeline.make(Rows(step.request[slots].at(indices), np.array(slots)), assembly, ticket)
+
+    def _collated(self, step: Step, assembly: Assembly, ticket: Ticket) -> Collated:
+        settings, request, count = self.settings, step.request, len(step.request.indices)
+        valid = np.frombuffer(bytearray(b"\1" * (count - step.pad) + b"\0" * step.pad), bool)
+        fields: Any
+        if not assembly.errors and assembly.is_one_piece():
+            [part] = assembly.parts
+            index, values, geometry = request.indices.copy(), part.fields.values, [(part.steps, None)]
+            put_together = collate if isinstance(values, list) else collate_columns
+            fields = put_together(values, lambda row: Made(part, row, row).name, self._allocate)  # type: ignore[operator]
+        else:
+            valid[list(assembly.errors)] = False
+            made = self._with_blanks(step, assembly, ticket)
+            index, geometry = indices_of(made), [(part.steps, row) for part, row, _ in made]
+            if settings.collate:
+                samples = samples_for_user(settings, made, index.tolist(), valid.tolist())
+                if self.generators:
+                    self.generators.seed_batch(request.keys.item(0), "collate")
+                fields = settings.collate(samples)
+            else:
+                assembly.gather(made)
+                fields = collate(
+                    [part.fields.rows()[row] for part, row, _ in made], lambda slot: made[slot].name, self._allocate
+                )
+        if not settings.collate:
+            fields = with_own_made(fields, assembly.buffers)
+        batch = Collated(index, valid, step.pad, request.keys.item(0), fields, assembly.buffers, geometry)
+        return batch if settings.defers else finish_images(settings, batch)
+
+    def _with_blanks(self, step: Step, assembly: Assembly, ticket: Ticket) -> list[Made]:
+        made: list[Any] = assembly.made()
+        if assembly.errors:
+            template = next(filter(None, made), None) or self.first_good(step, ticket)
+            for slot, error in assembly.errors.items():
+                rows = Rows(step.request[slot : slot + 1], None, [error.path].__getitem__)
+                if self.generators:
+                    self.generators.seed(rows.request.keys.item(0))
+                made[slot] = assembly.blank(
+                    rows, template, known_fields(self.pipeline.locate, rows.request.indices.item(0))
+                )
+        return made
+
+
+class SpecFinder(BatchMaker):
+    """A `Worker` that describes a step's batch."""
+
+    def run(self, step: Step, ticket: Ticket) -> dict[str, FieldSpec]:  # type: ignore[override]
+        return spec_of(self.settings, self.first_good(step, ticket), self._schedule.batch_size)
+
+
+class InProcess:
+    """A `Worker` that has a process to itself."""
+
+    def __init__(
+        self, kind: type[BatchMaker], settings: Settings, schedule: Schedule, generators: Any, allocate: Allocate
+    ) -> None:
+        maker = kind(settings, schedule, 0, generators, allocate)
+        self.run, self.close = maker.run_portably if kind is BatchMaker else maker.run, maker.close
+
+
+class Borrowing:
+    """A `Worker` in the training loop's own thread, which gives the generators back as it found them."""
+
+    def __init__(self, maker: BatchMaker) -> None:
+        self._maker, self.pipeline, self.close = maker, maker.pipeline, maker.close
+
+    def run(self, step: Step, ticket: Ticket) -> Any:
+        with self._maker.generators.preserved() if self._maker.generators else contextlib.nullcontext():
+            return self._maker.run(step, ticket)

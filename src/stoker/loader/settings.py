@@ -1,0 +1,108 @@
+"""A loader's checked arguments, and what follows from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from stoker.core.errors import ConfigError
+from stoker.media.arrays import is_something_else
+from stoker.media.buffer import ImageSpec
+from stoker.ops.recipe import Recipe
+from stoker.storage.reader import fetch
+from stoker.storage.source import Source, is_thread_safe, locator
+
+_ON_CLUSTER = 16  # batches in flight
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: Source
+    recipe: Recipe
+    on_error: str
+    max_errors: int
+    threads: int
+    given_prefetch: int | None
+    batch_size: int
+    executor: str | None
+    layout: str
+    dtype: str | None
+    collate: Callable[[list[Any]], Any] | None
+    output: str
+    device: str | None
+    fields: tuple[str, ...] | None
+    array_device: Any = None  # where batches go as Arrays
+    cluster: str | None = None
+    draft: bool = False
+    defers: bool = False  # on a cluster's worker: the consumer will normalise
+
+    def check(self) -> None:
+        """Refuses settings that do not go together."""
+        if self.device and self.output != "torch":
+            raise ConfigError(f'device={self.device!r} needs output="torch".')
+        if self.array_device and (self.output != "numpy" or self.collate):
+            raise ConfigError("An OpenCL device gets Arrays, so it does not go with output= or collate=.")
+        if self.dtype == "bfloat16" and self.output == "numpy":
+            raise ConfigError('NumPy has no bfloat16. Give output="torch" or "jax", or dtype="float16".')
+        if self.dtype == "uint8" and self.recipe.ends_in_floats:
+            raise ConfigError("dtype is uint8, and Normalize makes floats. Leave out one of the two.")
+        if self.collate is not None and not callable(self.collate):
+            raise ConfigError(f"collate must be a function of a list of samples, not {self.collate!r}.")
+        if self.on_error == "mask" and self.recipe.per_batch:
+            raise ConfigError('MixUp and CutMix would blend masked rows into valid ones. Give on_error="replace".')
+        if self.collate and self.recipe.padding:
+            raise ConfigError("PadBatch makes the batch, so it does not go with collate=.")
+        if self.collate and self.recipe.per_batch:
+            raise ConfigError("MixUp and CutMix work on a stacked batch, so they do not go with collate=.")
+
+    @cached_property
+    def has_user_code(self) -> bool:
+        is_plain = self.collate in (None, list, tuple) and is_thread_safe(self.source) and not self.recipe.has_user_code
+        return not is_plain or (self.recipe.may_call and self._holds_no_bytes())
+
+    @cached_property
+    def isolates(self) -> bool:
+        """Whether each worker has its own copy of the user's objects, and generators that are seeded for each sample."""
+        return self.executor == "processes" or (self.executor is None and self.has_user_code)
+
+    @cached_property
+    def in_processes(self) -> bool:
+        return self.isolates and not self.cluster and (self.threads > 0 or self.executor == "processes")
+
+    @cached_property
+    def prefetch(self) -> int:
+        given, threads = self.given_prefetch, self.threads
+        if self.in_processes:  # each makes whole batches
+            return 2 * threads if given is None else given and max(given, threads)
+        usual = _ON_CLUSTER if self.cluster else max(2 + (threads >= 8), -(-2 * threads // self.batch_size))
+        return usual if given is None else given
+
+    def user_objects(self) -> dict[str, Any]:
+        return {"source": self.source, "ops": self.recipe.ops, "collate": self.collate}
+
+    @property
+    def rows_apart(self) -> bool:
+        """Whether images may differ in size, so that each is first made in memory of its own."""
+        return bool(self.collate or self.recipe.padding)
+
+    def final_dtype(self, spec: ImageSpec) -> str:
+        if self.dtype == "uint8" and spec.floats:
+            raise ConfigError("dtype is uint8, and the images are in floats by the end of the ops.")
+        return self.dtype or ("float32" if spec.floats else "uint8")
+
+    def working_dtype(self, spec: ImageSpec) -> str:
+        """What the workers store. It differs from the final type where ops or a device's work are still to come."""
+        final = self.final_dtype(spec)
+        if self.defers or (self.device and not self.collate):
+            return "uint8" if spec.normalization or not spec.floats else "float32"
+        return "float32" if self.recipe.per_batch else final
+
+    def _holds_no_bytes(self) -> bool:
+        """Whether the first sample is something other than an 8-bit image, so that torchvision's own code will run."""
+        [sample] = fetch(locator(self.source), [0])
+        if isinstance(sample, Exception):
+            return False
+        content = getattr(sample.get("image"), "content", sample.get("image"))
+        return (is_something_else(content) and not getattr(sample["image"], "channels_last", False)) or "float" in str(
+            getattr(content, "dtype", "")
+        )

@@ -1,0 +1,232 @@
+"""Opens images for planning, and renders tables of plans into buffers, a native call for each."""
+
+import errno
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _native
+from stoker._native import File
+from stoker.core.errors import BadImageError
+from stoker.core.threads import Threads
+from stoker.media import pillow, png
+from stoker.media.arrays import as_pixels
+from stoker.media.buffer import ImageBuffer, ImageSpec, Patch
+from stoker.media.clips import ClipFrames, Frame, in_frame
+from stoker.media.seek_cache import SeekCache
+from stoker.plan.sample import AS_STORED, NEXT_IMAGE, Fields, ImageRef
+from stoker.plan.table import ERASED, FLOATS, FRAMES, Plan, Table
+from stoker.plan.timings import DECODE, READ, Timings
+
+_ANY_TURN, _IN_THIS_THREAD = _native.Turn(0), _native.Reader(_native.Pool(0), 0)
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the process is at fault, so the file is not called bad
+_READ_FAULTS = {
+    errno.EFBIG: f"it is above the limit of {_native.MAX_FILE_SIZE >> 30} GiB",
+    errno.ESPIPE: "it is not a regular file",
+}
+
+
+class Output(NamedTuple):
+    """Rows of a table, and the rows of a buffer that they go into. None counts from 0."""
+
+    table: Table
+    rows: NDArray[np.int64] | None
+    buffer: ImageBuffer
+    places: NDArray[np.int64] | None
+
+
+class Renderer:
+    """For one thread at a time. With `pool` and `threads` it shares out native work and Pillow's, and waits."""
+
+    labels = staticmethod(pillow.labels)
+
+    def __init__(
+        self,
+        cache: SeekCache | None = None,
+        drafts: bool = False,
+        turn: _native.Turn = _ANY_TURN,
+        pool: _native.Pool | None = None,
+        threads: Threads | None = None,
+    ) -> None:
+        self.cache, self._drafts, self._turn, self._pool, self._threads = cache, drafts, turn, pool, threads
+        self.timings = Timings()
+
+    def open(self, image: ImageRef) -> ImageRef:
+        """With content that a table takes. Only what is no JPEG of ours is decoded yet. Raises `BadImageError`."""
+        content, color = image.content, image.color
+        if isinstance(content, str | bytes | bytearray | memoryview):
+            [content] = self.read([content])
+        if type(content) is File:
+            if content.is_jpeg:
+                content.orientation = (
+                    pillow.orientation_of(bytes(content)) if image.orient and content.may_be_turned else 1
+                )
+            else:
+                file, content = content, self._decoded(content, image.orient)
+                color = "gray" if color == AS_STORED and pillow.is_gray(bytes(file)) else color
+        elif isinstance(content, ClipFrames):
+            content.open(self)
+        elif (content := as_pixels(content, channels_last=image.channels_last)) is None:
+            shape = getattr(image.content, "shape", None)
+            what = type(image.content).__name__ + (f" of shape {tuple(shape)}" if shape is not None else "")
+            raise BadImageError(
+                f"the image is a {what}, not a path, bytes, a PIL image, an HWC array or a CHW tensor", "read"
+            )
+        return ImageRef(content, color, False, image.name, True)
+
+    def read(self, contents: list[Any]) -> list[Any]:
+        """With a `File` for each path and each run of bytes."""
+        contents = [bytes(one) if isinstance(one, bytearray | memoryview) else one for one in contents]
+        return self.timings.timed(READ, _IN_THIS_THREAD.read, contents, File, self._turn, True, 0, len(contents))[0]
+
+    def table(self, sources: list[Any], fields: Fields, color: Any) -> Table:
+        """Of sources that are open. A clip must be alone in it."""
+        clip = sources[0]
+        if not is_clip(clip):
+            return Table(sources, fields, self, color)
+        table = Table([clip.first if isinstance(clip, ClipFrames) else clip[0]], fields, self, color)
+        table.sources, table.state[FRAMES] = sources, len(clip)
+        return table
+
+    def plan(self, image: ImageRef) -> Plan:
+        """Of one image, outside any batch."""
+        image = self.open(image)
+        return Plan(self.table([image.content], Fields({}, 1), image.color), 0)
+
+    def plan_array(self, pixels: NDArray[np.uint8]) -> Plan:
+        """The same for HW or HWC bytes."""
+        return Plan(Table([np.asarray(pixels)], Fields({}, 1), self), 0)
+
+    def pixels(self, plan: Plan) -> NDArray[Any]:
+        return self.buffer(plan, "NHWC").image(0)
+
+    def buffer(self, plan: Plan, layout: str, allocate: Any = np.empty) -> ImageBuffer:
+        """A new one that holds the plan's one row."""
+        table, floats = plan.table, bool(plan.column(FLOATS))
+        spec = ImageSpec(plan.width, plan.height, plan.channels, floats, plan.reverses, plan.column(FRAMES), None, "")
+        buffer = ImageBuffer(1, spec, layout, "float32" if floats else "uint8", allocate)
+        for fault in self.render([Output(table, np.array([plan.rows]), buffer, None)]).values():
+            raise fault
+        return buffer
+
+    def render(self, outputs: Sequence[Output]) -> dict[int, BadImageError]:
+        """The tables are views of the same rows. Returns the faults, by row."""
+        sources: list[Any] = []
+        starts: dict[int, int] = {}  # of each list of sources, within all
+        jobs, faults = [], dict[int, BadImageError]()
+        for table, rows, buffer, places in outputs:
+            count = len(table.sources) if rows is None else len(rows)
+            if buffer.spec.frames:
+                own = [output for output in outputs if output.table.sources is table.sources]
+                if own[0].table is table and (fault := self.timings.timed(DECODE, self._render_clip, own)):
+                    faults[0] = fault
+            else:
+                if (start := starts.setdefault(id(table.sources), len(sources))) == len(sources):
+                    sources += table.sources
+                numbers = rows if not start else start + (np.arange(count) if rows is None else rows)
+                jobs.append((table.native, table.normalizations, buffer.target(), count, numbers, rows, places))
+            if buffer.defers and np.count_nonzero(table.state[ERASED]):
+                _defer_erasing(Output(table, np.arange(count) if rows is None else rows, buffer, places))
+        for number, fault in self._run(sources, jobs).items():
+            faults[number % len(outputs[0].table.sources)] = fault
+        return faults
+
+    def _render_clip(self, outputs: list[Output]) -> BadImageError | None:
+        """The outputs share one source."""
+        clip = outputs[0].table.sources[0]
+        try:
+            for frames in (
+                clip.decoded(self)
+                if isinstance(clip, ClipFrames)
+                else [[Frame([t], one) for t, one in enumerate(clip)]]
+            ):
+                jobs = []
+                for table, _, buffer, places in outputs:
+                    row, first = 0 if places is None else places.item(0), int(table.field == NEXT_IMAGE)
+                    shown = [
+                        (number, buffer.place(row, time - first))
+                        for number, frame in enumerate(frames)
+                        for time in frame.times
+                        if 0 <= time - first < buffer.spec.frames
+                    ]
+                    numbers, images = np.array(shown, np.int64).reshape(-1, 2).T
+                    jobs.append((table.native, table.normalizations, buffer.target(), len(shown), numbers, 0, images))
+                for number, fault in self._run([frame.source for frame in frames], jobs).items():
+                    return in_frame(frames[number].name, fault)
+        except BadImageError as error:
+            return error
+        return None
+
+    def _run(self, sources: list[Any], jobs: list[tuple[Any, ...]]) -> dict[int, BadImageError]:
+        """Returns the faults by the source's number."""
+        if not jobs:
+            return {}
+        cache, timings = self.cache, self.timings
+        irregular, entries, hits, misses, seconds = _native.render(
+            sources, jobs, self._pool, self._turn, *(cache.lookup() if cache else (None, False)), self._drafts
+        )
+        if cache and misses:
+            cache.missed()
+            cache.add(entries, self._threads)
+        timings.cache_added += len(entries)
+        timings.cache_hits += hits
+        timings.cache_misses += misses
+        timings.charge(seconds)
+        if not irregular:
+            return {}
+
+        def again(number: int) -> tuple[BadImageError | None, Timings]:
+            alone, file = Renderer(turn=self._turn), sources[number]
+            try:
+                pixels = alone._decoded(file, file.orientation > 1)
+                alone._run([pixels], [_only(job, number) for job in jobs])
+            except BadImageError as error:
+                return error, alone.timings
+            return None, alone.timings
+
+        outcomes = self._threads.map(again, irregular) if self._threads else list(map(again, irregular))
+        for _, spent in outcomes:
+            timings.add(spent)
+        return {number: fault for number, (fault, _) in zip(irregular, outcomes, strict=True) if fault}
+
+    def _decoded(self, file: File, orient: bool) -> NDArray[np.uint8]:
+        if file.error in _EXHAUSTED:
+            raise OSError(file.error, os.strerror(file.error))
+        if file.error:
+            why = _READ_FAULTS.get(file.error) or os.strerror(file.error)
+            raise BadImageError(f"the file cannot be read: {why}", "read")
+        content, timed = bytes(file), self.timings.timed
+        if (pixels := timed(DECODE, png.plain_pixels, content, orient)) is not None:
+            return pixels
+        self.timings.by_pillow += 1
+        return timed(DECODE, pillow.decode, content, orient)
+
+
+def is_clip(source: Any) -> bool:
+    return isinstance(source, ClipFrames) or getattr(source, "ndim", 0) == 4
+
+
+def _only(job: tuple[Any, ...], source: int) -> tuple[Any, ...]:
+    """The part of a job that shows one source, which becomes the first."""
+    count = job[3]
+    numbers, rows, images = (np.arange(count) if one is None else np.broadcast_to(one, count) for one in job[4:])
+    [shown] = (numbers == source).nonzero()
+    return *job[:3], len(shown), 0, rows[shown], images[shown]
+
+
+def _defer_erasing(output: Output) -> None:
+    table, rows, buffer, places = output
+    assert rows is not None
+    for at in table.state[ERASED][rows].nonzero()[0].tolist():
+        buffer.deferred[at if places is None else places.item(at)] = [
+            Patch(left, top, width, height, _box_values(values, width, buffer.spec.channels))
+            for left, top, width, height, values in table.native.erasures(rows.item(at))
+        ]
+
+
+def _box_values(content: bytes, width: int, channels: int) -> NDArray[np.float32]:
+    values = np.frombuffer(content, np.float32)
+    return values.reshape(-1, 1 if len(values) == channels else width, channels)

@@ -1,0 +1,66 @@
+"""Brings the spellings that torchvision accepts for an argument into one form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stoker._native import MAX_PIXELS
+from stoker.core.arguments import integer, interval, numbers_of, one_of
+from stoker.core.errors import ConfigError
+
+Size = int | Sequence[int]
+Span = float | Sequence[float]
+Color = float | Sequence[float] | None
+
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_LONGEST_SIDE = 1 << 20
+
+
+def settle(op: object, **values: Any) -> None:
+    """Stores checked arguments in a frozen op."""
+    for name, value in values.items():
+        object.__setattr__(op, name, value)
+
+
+def integers(name: str, value: Any, counts: tuple[int, ...], least: int) -> tuple[int, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if len(items) not in counts:
+        raise ConfigError(f"{name} takes {' or '.join(map(str, counts))} integers, not {value!r}.")
+    return tuple(integer(name, item, least, _LONGEST_SIDE) for item in items)
+
+
+def size_pair(value: Size, name: str = "size") -> tuple[int, int]:
+    sides = integers(name, value, (1, 2), 1)
+    if sides[0] * sides[-1] > MAX_PIXELS:
+        raise ConfigError(f"{name}={value!r} is above the limit of {MAX_PIXELS:,} pixels.")
+    return sides[0], sides[-1]
+
+
+def padding_sides(value: Size) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    return (integers("padding", value, (1, 2, 4), -_LONGEST_SIDE) * 4)[:4]
+
+
+def filter_name(value: Any) -> str:
+    """From a name, torchvision's InterpolationMode, or one of Pillow's constants."""
+    value = getattr(value, "value", value)
+    name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
+    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values()))
+
+
+def fill_values(value: Color) -> tuple[int, ...]:
+    return tuple(int(level) for level in numbers_of("fill", 0 if value is None else value, 0, 255))
+
+
+def around_zero(name: str, value: Span) -> tuple[float, float]:
+    """A range, or one number d for (-d, d)."""
+    if len(numbers_of(name, value)) == 1:
+        [reach] = numbers_of(name, value, 0)
+        return -reach, reach
+    return interval(name, value)
+
+
+def positive_interval(name: str, value: Span) -> tuple[float, float]:
+    low, high = interval(name, value)
+    if low <= 0:
+        raise ConfigError(f"{name} must be above 0, not {value!r}.")
+    return low, high

@@ -1,0 +1,286 @@
+"""A list of ops made ready to run: each with its key, torchvision's translated, and the mixes set apart."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stoker._native import PlanError
+from stoker.core.errors import ConfigError
+from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._detection import PadBatch
+from stoker.ops._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from stoker.ops._mixing import Mix, blend
+from stoker.ops._torchvision import (
+    AS_IT_IS,
+    TO_BYTES,
+    TO_FLOATS,
+    flatten,
+    gives_tensor,
+    holder_after,
+    kind_of,
+    translate,
+)
+from stoker.ops._user import Call, Map, take_views
+from stoker.ops._values import Normalize, RandomErasing
+from stoker.ops.op import Op
+from stoker.plan.draws import Draws, Keys, Stream, combined, key_of
+from stoker.plan.sample import BOTH_IMAGES, IMAGE, NEXT_IMAGE
+from stoker.plan.table import CHANNELS, FAILED, FLOATS, FRAMES, Plan, Table
+from stoker.plan.timings import FIRST_OP, TARGETS
+
+_CONTAINERS = (RandomApply, RandomChoice, Views)
+_ON_FLOATS = (Normalize, RandomErasing, RandomHorizontalFlip, RandomVerticalFlip)
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Any
+    name: str
+    key: int  # from its kind, and its count among ops of that kind
+    account: int
+    branches: tuple[tuple["Node", ...], ...] = ()
+    original: Call | None = None  # the torchvision transform, for an image that turns out to be in floats
+    why_unfused: str | None = None
+    holder: str | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self.op is AS_IT_IS or self.op is TO_BYTES
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for branch in self.branches:
+            for node in branch:
+                yield from node.walk()
+
+
+class Recipe:
+    """Ready to run.
+
+    Attributes:
+        has_user_code: Some of it is not ours.
+        may_call: It has torchvision's transforms, which are called as they are on what is no 8-bit image.
+        row_by_row: A table must hold one row alone, for the user's code or for views that only some rows get.
+    """
+
+    def __init__(self, ops: Any) -> None:
+        self.ops = ops
+        nodes = _Builder().build(ops)
+        self.padding: PadBatch | None = nodes[-1].op if nodes and isinstance(nodes[-1].op, PadBatch) else None
+        nodes = nodes[:-1] if self.padding else nodes
+        self.nodes = [inner for node in nodes for inner in node.walk()]
+        if any(
+            isinstance(node.op, PadBatch) or (self.padding and isinstance(node.op, Mix | Views)) for node in self.nodes
+        ):
+            raise ConfigError("PadBatch comes last, once, and does not go with MixUp, CutMix or Views.")
+        first_mix = next((i for i, node in enumerate(nodes) if _mixes(node)), len(nodes))
+        self.per_sample, self.per_batch = nodes[:first_mix], nodes[first_mix:]
+        for node in (inner for outer in self.per_batch for inner in outer.walk()):
+            if not isinstance(node.op, Mix | RandomApply | RandomChoice):
+                raise ConfigError(
+                    f"MixUp and CutMix work on whole batches, so they come last. Put {node.name} before them."
+                )
+        self.ends_in_floats = _check_order(self.per_sample)
+        self.has_user_code = any(node.why_unfused for node in self.nodes)
+        self.may_call = any(node.original and not _takes_floats(node.op) for node in self.nodes)
+        chosen = (node for node in self.nodes if isinstance(node.op, RandomApply | RandomChoice))
+        self.row_by_row = self.has_user_code or any(
+            isinstance(inner.op, Views) for node in chosen for inner in node.walk()
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.ops,)
+
+    def plan(self, table: Table, keys: Keys, has_targets: bool = False) -> None:
+        """Applies the ops on single samples. Each row draws by its key."""
+        plan, timings = Plan(table), table.renderer.timings
+        if len(keys) == 1 and table.sources[0] is None:
+            plan.each(lambda row, _: take_views(row))
+        if has_targets:
+            timings.timed(TARGETS, plan.each, lambda row, _: row.attach_targets())
+        (_run if table.views is None else _run_on_views)(self.per_sample, plan, keys)
+        if table.field == BOTH_IMAGES and not table.errors:
+            self._part_from_next(table)
+        if table.targets:
+            timings.timed(TARGETS, plan.each, lambda row, _: row.detach_targets())
+
+    def mix(self, key: int, images: Any, layout: str, labels: Any, nodes: Sequence[Node] | None = None) -> None:
+        """Applies the ops that the batch `key` gets, in place, to float32 images and labels."""
+        for node in self.per_batch if nodes is None else nodes:
+            if not node.branches:
+                blend(labels, node.op.mix(images, layout, Stream(key, node.key)))
+            elif (choice := node.op.choose(Draws(np.array([key], np.uint64), node.key)).item()) >= 0:
+                self.mix(key, images, layout, labels, node.branches[choice])
+
+    def class_count(self) -> int | None:
+        """What MixUp and CutMix are told to spread labels over."""
+        given = {node.op.num_classes for node in self.nodes if isinstance(node.op, Mix) and node.op.num_classes}
+        if len(given) > 1:
+            raise ConfigError(f"MixUp and CutMix must agree on num_classes, and they have {sorted(given)}.")
+        return given.pop() if given else None
+
+    def _part_from_next(self, table: Table) -> None:
+        """Makes two views of a clip: without its last frame, and without its first."""
+        if table.views or table.state[FRAMES, 0] < 2 or table.sources[0] is None or self.padding or self.per_batch:
+            raise ConfigError(
+                'next_image needs one clip a sample, and no op on whole batches. Give next_frame="label".'
+            )
+        table.state[FRAMES] -= 1
+        table.views = [table.fork(), table.fork()]
+        table.views[0].field, table.views[1].field = IMAGE, NEXT_IMAGE
+
+
+def _run(nodes: tuple[Node, ...], plan: Plan, keys: Keys) -> None:
+    """`keys` are those of the whole table."""
+    table = plan.table
+    own = keys if plan.rows is None else keys[plan.rows]
+    is_usual = np.count_nonzero(table.state[CHANNELS]) == len(keys)
+    for done, node in enumerate(nodes, 1):
+        table.native.account, table.op = node.account, node.name
+        try:
+            if node.branches:
+                _branch(node, plan, keys, own)
+                is_usual = False
+            elif node.why_unfused:
+                table.renderer.timings.timed(node.account, node.op.apply, plan, Draws(own, node.key))
+                is_usual = False
+            elif is_usual and not (
+                node.original and not _takes_floats(node.op) and np.count_nonzero(table.state[FLOATS])
+            ):
+                node.op.apply(plan, Draws(own, node.key))
+                table.holder = node.holder or table.holder
+            else:
+                _apply_or_call(node, plan, keys)
+                is_usual = False
+        except (ConfigError, PlanError) as error:
+            raise error if node.branches else ConfigError(f"{node.name}: {error}.") from None
+        if table.views is not None:
+            _run_on_views(nodes[done:], plan, keys)
+            return
+
+
+def _apply_or_call(node: Node, plan: Plan, keys: Keys) -> None:
+    """For rows that may have no image, or one in floats, which a transform of torchvision's takes itself."""
+    is_good, calls = plan.column(FAILED) == 0, plan.channels == 0
+    if node.original is None and (calls & is_good).any():
+        raise ConfigError('it needs an image, and the field "image" is missing or is no single image')
+    if node.original and not _takes_floats(node.op):
+        calls |= plan.column(FLOATS) > 0
+    if len((some := plan[is_good & ~calls]).rows):
+        node.op.apply(some, Draws(keys[some.rows], node.key))
+        plan.table.holder = node.holder or plan.table.holder
+    if node.original and len((some := plan[is_good & calls]).rows):
+        plan.table.renderer.timings.timed(node.account, node.original.apply, some, Draws(keys[some.rows], node.key))
+
+
+def _run_on_views(nodes: tuple[Node, ...], plan: Plan, keys: Keys) -> None:
+    views = plan.table.views or []
+    for number, view in enumerate(views):
+        _run(nodes, Plan(view, plan.rows), combined(keys, number))
+    plan.table.views = [leaf for view in views for leaf in view.views or [view]]
+
+
+def _branch(node: Node, plan: Plan, keys: Keys, own: Keys) -> None:
+    if not isinstance(node.op, Views):
+        choices = node.op.choose(Draws(own, node.key))
+        for choice in sorted(set(choices.tolist()) - {-1}):
+            _run(node.branches[choice], plan[choices == choice], keys)
+        return
+    if any(inner.why_unfused for inner in node.walk()):  # or each view's own code would decode the file again
+        plan.each(lambda row, _: row.restart(None if row.source is None else row.pixels()))
+    views = [plan.table.fork() for _ in node.branches]
+    for view, branch in zip(views, node.branches, strict=True):
+        _run(branch, Plan(view, plan.rows), keys)
+    plan.table.views = [leaf for view in views for leaf in view.views or [view]]
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._counts = Counter[str]()
+        self._on_tensor = self._in_floats = False  # as far as can be told before the ops run
+
+    def build(self, ops: Any) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        for item in flatten(ops):
+            node = self._node(item)
+            last = nodes[-1] if nodes else None
+            if last and last.op is TO_FLOATS and isinstance(node.op, Normalize) and node.op is not TO_FLOATS:
+                nodes.pop()  # Normalize divides by 255 itself
+                if node.original and last.original:
+                    node = dataclasses.replace(node, original=Call(_Both(last.original.fn, node.original.fn)))
+                node = dataclasses.replace(node, holder=last.holder)
+            elif last and isinstance(last.op, Call) and isinstance(node.op, Call):
+                nodes[-1] = dataclasses.replace(last, op=dataclasses.replace(last.op, hands_on=True))
+            nodes.append(node)
+        return tuple(nodes)
+
+    def _node(self, item: Any) -> Node:
+        op, name, original, why_unfused = item, type(item).__name__, None, None
+        if isinstance(item, type):
+            raise ConfigError(f"{item.__name__} is a class. Make an op of it: {item.__name__}(...).")
+        if isinstance(item, Map):
+            name, why_unfused = f"Map({_name_of(item.fn)})", "it is your own code"
+        elif not isinstance(item, (Op, Mix, PadBatch, *_CONTAINERS)):
+            if not callable(item):
+                raise ConfigError(
+                    f"{item!r} is not an op. Give ops from stoker.ops, torchvision transforms or functions."
+                )
+            try:
+                op, original = translate(item, self._on_tensor), Call(item)
+                if self._in_floats and isinstance(op, Op) and not _takes_floats(op):
+                    raise ConfigError("the image is in floats by then. Move it before the step that makes them")
+            except ConfigError as error:
+                op, name, why_unfused = Call(item), _name_of(item), str(error).rstrip(".")
+            self._on_tensor = gives_tensor(item, self._on_tensor)
+        self._in_floats = isinstance(op, Normalize) or (self._in_floats and (self._on_tensor or not why_unfused))
+
+        kind = vars(type(op)).get("draw_key", type(op).__name__)  # a subclass goes by its own name
+        key, account = key_of(f"op {kind}", self._counts[kind]), FIRST_OP + self._counts.total()
+        self._counts[kind] += 1
+        if not isinstance(op, _CONTAINERS):
+            return Node(op, name, key, account, (), original, why_unfused, holder_after(item))
+        before, branches = (self._on_tensor, self._in_floats), []
+        for branch in op.branches():
+            self._on_tensor, self._in_floats = before
+            branches.append(self.build(branch))
+        return Node(op, name, key, account, tuple(branches))
+
+
+@dataclass(frozen=True)
+class _Both:
+    first: Any
+    second: Any
+
+    def __call__(self, image: Any) -> Any:
+        return self.second(self.first(image))
+
+
+def _name_of(fn: Any) -> str:
+    return kind_of(fn) or str(getattr(fn, "__name__", type(fn).__name__))
+
+
+def _mixes(node: Node) -> bool:
+    return any(isinstance(inner.op, Mix) for inner in node.walk())
+
+
+def _takes_floats(op: Any) -> bool:
+    return op is AS_IT_IS or isinstance(op, _ON_FLOATS)
+
+
+def _check_order(nodes: Sequence[Node], floats: bool = False) -> bool:
+    """Refuses an op on 8-bit pixels after Normalize. Returns whether the image is surely in floats at the end."""
+    for node in nodes:
+        if node.branches:
+            ends = [_check_order(branch, floats) for branch in node.branches]
+            floats = all(ends) and (floats or not isinstance(node.op, RandomApply))
+        elif node.why_unfused:
+            floats = False
+        elif isinstance(node.op, Normalize):
+            floats = True
+        elif floats and not (node.original or _takes_floats(node.op) or isinstance(node.op, CenterCrop | RandomCrop)):
+            raise ConfigError(f"{node.name} works on 8-bit pixels. Put it before Normalize.")
+    return floats

@@ -1,0 +1,44 @@
+"""The names of the fields that move with an image, and the form in which they wait for their batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+GEOMETRIC = frozenset(("boxes", "rotated_boxes", "masks", "keypoints", "proposals", "segmentation"))
+PER_OBJECT = frozenset(("boxes", "rotated_boxes", "masks", "keypoints", "classes", "labels", "area", "iscrowd"))
+CLASS_LISTS = ("image_absent_classes", "image_partial_classes")  # LVIS's, which differ in length between images
+NOTES = "stoker notes"  # a field that never reaches the user
+
+NO_LABEL = 255  # in a label image
+
+# COCO's person: the nose, and then left and right in turn.
+PERSON_FLIP = (0, *(i + step for i in range(1, 17, 2) for step in (1, 0)))
+
+
+class Notes(NamedTuple):
+    """What a source tells the loader about a sample's targets."""
+
+    size: tuple[int, int] | None = None  # the (height, width) that the annotations are for
+    keypoint_flip: Sequence[int] | None = None
+    keeps_polygons: bool = False
+    tight_boxes: bool = False
+    top_proposals: int | None = None
+
+
+class Noted(dict[str, Any]):
+    """An item whose notes reach the loader through a wrapper, such as torch's Subset, without being a field."""
+
+    notes: Notes
+
+
+class Own(NamedTuple):
+    """A field that stays each image's own, so that the batch has a list of them."""
+
+    value: Any
+    at_size: Callable[[Any, int, int], Any] | None = None  # makes it of `value`, once the batch's size is known
+
+    def made(self, height: int, width: int) -> Any:
+        return self.at_size(self.value, height, width) if self.at_size else self.value
+
+
+def is_per_object(name: str) -> bool:
+    return name in PER_OBJECT or name.startswith("object_")

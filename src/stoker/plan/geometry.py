@@ -1,0 +1,82 @@
+"""Where an image's points went on their way into a batch."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stoker.plan.boxes import moved_boxes
+
+Matrix = tuple[float, float, float, float, float, float]
+
+_START, _WINDOW = 0, 1
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """An affine map between two images. A pixel's centre is at (column + 0.5, row + 0.5).
+
+    Attributes:
+        matrix: (a, b, c, d, e, f), for x' = a x + b y + c and y' = d x + e y + f.
+        source_size: The (height, width) that it maps from.
+        size: The (height, width) that it maps to.
+    """
+
+    matrix: Matrix
+    source_size: tuple[int, int]
+    size: tuple[int, int]
+
+    def inverse(self) -> "Geometry":
+        """The map back."""
+        return Geometry(_six(np.linalg.inv(_square(self.matrix))), self.size, self.source_size)
+
+    def points(self, points: ArrayLike) -> NDArray[np.float32]:
+        """Maps (..., 2) points, given as x then y. Further columns, such as a visibility, stay as they are."""
+        square, moved = _square(self.matrix), np.asarray(points, np.float64).copy()
+        moved[..., :2] = moved[..., :2] @ square[:2, :2].T + square[:2, 2]
+        return moved.astype(np.float32)
+
+    def boxes(self, boxes: ArrayLike) -> NDArray[np.float32]:
+        """Maps (N, 4) XYXY boxes to the boxes round their corners. They are not clipped."""
+        return moved_boxes(boxes, self.points)
+
+
+def trace(steps: bytes) -> dict[int, Geometry]:
+    """By row, from a table's `geometry_steps`. A row is missing if the user's code changed its size.
+
+    A step is 20 float64: its row, its kind, and for a start the width and height; for a window the nine numbers of
+    each axis, which native/resample/taps.h explains; for a warp the width, the height and the matrix.
+    """
+    found = {}
+    for row, own in itertools.groupby(np.frombuffer(steps).reshape(-1, 20).tolist(), lambda step: int(step[0])):
+        for _, kind, *values in own:
+            width, height = values[:2]
+            if kind == _START:
+                square, source_size = np.eye(3), (int(height), int(width))
+            elif kind == _WINDOW:
+                (a, c, width), (e, f, height) = _line(*map(int, values[:9])), _line(*map(int, values[9:]))
+                square = _square((a, 0, c, 0, e, f)) @ square
+            else:
+                square = np.linalg.inv(_square(values[2:8])) @ square
+        found[row] = Geometry(_six(square), source_size, (int(height), int(width)))
+    return found
+
+
+def _line(*axis: int) -> tuple[float, float, int]:
+    start, length, mirror_in, resized, kept_start, kept, mirror_out, offset, size = axis
+    scale = resized / length
+    slope, shift = (-scale, (start + length) * scale) if mirror_in else (scale, -start * scale)
+    slope, shift = (-slope, kept_start + kept - shift) if mirror_out else (slope, shift - kept_start)
+    return slope, shift + offset, size
+
+
+def _square(matrix: Sequence[float]) -> NDArray[Any]:
+    return np.array([*matrix, 0, 0, 1], np.float64).reshape(3, 3)
+
+
+def _six(square: NDArray[Any]) -> Matrix:
+    a, b, c, d, e, f = square[:2].ravel().tolist()
+    return a, b, c, d, e, f

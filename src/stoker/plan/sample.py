@@ -1,0 +1,70 @@
+"""A sample as a dict of fields, and the fields of many as columns."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker.plan.fields import NOTES, Noted
+
+Sample = dict[str, Any]
+
+COLORS = ("rgb", "bgr", "gray")
+AS_STORED = "as stored"  # Caffe's way: BGR, except that a grey image keeps its one channel
+
+# The field of the batch that an image is for. A clip for both has one frame more, until the ops are done.
+IMAGE, NEXT_IMAGE, BOTH_IMAGES = "image", "next_image", "both"
+CLIP_FIELD = "_field"  # how a clip's sample says which
+
+
+class ImageRef(NamedTuple):
+    """An image that has not been decoded yet, with the way to decode it."""
+
+    content: Any  # anything that the field "image" may be; a path is a str
+    color: str | None = None  # None is RGB, except that an array keeps its number of channels
+    orient: bool = False
+    name: Any = None  # for messages; it is made a str only when one is needed
+    channels_last: bool = False  # an array is HWC, whatever its shape suggests
+
+
+class Fields:
+    """All fields but the image. They stay columns, each an array or a list, until someone asks for a row."""
+
+    __slots__ = ("_count", "values")
+
+    def __init__(self, values: Mapping[str, Any] | list[Sample], count: int) -> None:
+        self.values, self._count = values, count
+
+    def rows(self) -> list[Sample]:
+        """Changes to them last."""
+        if not isinstance(columns := self.values, list):
+            rows: list[Sample] = [{} for _ in range(self._count)]
+            for name, column in columns.items():
+                if isinstance(column, np.ndarray):
+                    column = column.tolist() if column.ndim == 1 and column.dtype == np.int64 else column.copy()
+                for row, value in zip(rows, column, strict=True):
+                    row[name] = value
+            self.values = columns = rows
+        return columns
+
+
+def as_sample(item: Any) -> Sample:
+    """A fresh dict, of what a source's `[index]` gave."""
+    if isinstance(item, tuple | list):
+        if len(item) == 2:
+            return {"image": item[0], "label": item[1]}
+        return dict(zip(["image", "label", *(f"item{i}" for i in range(2, len(item)))], item, strict=False))
+    if type(item) is Noted:
+        return {**item, NOTES: item.notes}
+    return dict(item) if isinstance(item, Mapping) else {"image": item}
+
+
+def with_image_ref(item: Any) -> Sample:
+    """The same, with an `ImageRef` as its "image"."""
+    sample = as_sample(item)
+    if "image" in sample:
+        image = sample["image"]
+        path = os.fsdecode(image) if isinstance(image, str | os.PathLike) else None
+        sample["image"] = ImageRef(image) if path is None else ImageRef(path, name=path)
+    return sample

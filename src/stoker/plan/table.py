@@ -1,0 +1,317 @@
+"""What is to be done to the images of a batch, worked out from their sizes alone.
+
+A `Table` has a row for each image, and the native core keeps each row's steps. Ops get a `Plan`, which is some of its
+rows, and change them a column at a time. No pixel is touched until the table is rendered, or an op asks for `pixels()`.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _native
+from stoker.core.errors import BadImageError, ConfigError
+from stoker.plan.draws import Column
+from stoker.plan.fields import GEOMETRIC, NOTES, Notes, Own
+from stoker.plan.sample import AS_STORED, IMAGE, Fields, Sample
+from stoker.plan.targets import Targets
+from stoker.plan.timings import Timings
+
+
+def _codes(names: str) -> dict[Any, int]:
+    return {name: code for code, name in enumerate(names.split())}
+
+
+# The native core's codes. The last three filters are OpenCV's, for the compatible fronts.
+FILTERS = _codes("nearest bilinear bicubic area area_up lanczos")
+BORDERS = _codes("constant edge reflect symmetric")
+TONES = _codes(
+    "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize flat_contrast hls offset"
+)
+_COLORS = {None: 0, "rgb": 1, "bgr": 2, "gray": 3, AS_STORED: 4}
+
+# What a table knows of each row. An image has 0 frames, and a sample with no image 0 channels. A normalization is
+# numbered from 1. RAW is for a source in floats, GRAY for one to be made grey, and ERASED for boxes after normalising.
+WIDTH, HEIGHT, CHANNELS, FLOATS, BGR, FRAMES, NORMALIZATION, RAW, GRAY, FAILED, ERASED = range(_STATES := 11)
+
+
+class Normalization(NamedTuple):
+    """(pixel - mean) * scale + shift, in float32, in the output's order of channels.
+
+    With a mean it must be the last step of a recipe whose batches are float32 NCHW and made on the host.
+    """
+
+    mean: NDArray[np.float32] | None  # CHW, with whole rows in one piece; None for 0
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
+
+@lru_cache(64)
+def flat_mean(values: tuple[float, ...], shape: tuple[int, int, int]) -> NDArray[np.float32]:
+    """A `Normalization`'s mean from one value, or one for each channel."""
+    return np.broadcast_to(np.array(values, np.float32).reshape(-1, 1, 1).repeat(shape[2], axis=2), shape)
+
+
+class Renderer(Protocol):
+    timings: Timings
+
+    def pixels(self, plan: "Plan") -> NDArray[Any]: ...
+
+
+class Table:
+    """Channels are in RGB order throughout; where the output is BGR, they are reversed as they meet the user.
+
+    Attributes:
+        others: The rows whose sources cannot be rendered as they are. Nothing is planned for them.
+        errors: For each row that has failed, the op's name and the cause.
+        views: Tables of the same rows, which stand in for this one.
+        holder: What the user's code last had the image in: a PIL mode, "tensor" or "tv_tensor".
+    """
+
+    views: "list[Table] | None" = None
+    field, holder, op = IMAGE, "", "read"
+
+    def __init__(
+        self,
+        sources: list[Any],
+        fields: Fields,
+        renderer: Renderer,
+        color: Any = None,
+        orients: bool = False,
+        channels_last: bool = True,
+    ) -> None:
+        self.sources, self.fields, self.renderer = sources, fields, renderer
+        self.state = np.empty((_STATES, len(sources)), np.int64)
+        self.native = _native.Table(self.state, len(sources))
+        colors = np.array([_COLORS[one] for one in color]) if type(color) is list else _COLORS[color]
+        self.others = self.native.open(sources, colors, orients, channels_last)
+        self.normalizations: list[Normalization] = []
+        self.targets: dict[int, Targets] = {}
+        self.errors: dict[int, tuple[str, Exception]] = {}
+
+    def fork(self) -> "Table":
+        """A view. It shares the fields and the errors, and the sources with their decoding."""
+        if self.targets:
+            raise ConfigError("several views do not go with boxes, masks or keypoints")
+        view = copy.copy(self)
+        view.state, view.views = self.state.copy(), None
+        view.native = _native.Table(view.state, self.native)
+        return view
+
+    def fail(self, row: int, cause: Exception) -> None:
+        self.errors.setdefault(row, (cause.op if isinstance(cause, BadImageError) else self.op, cause))
+        self.state[FAILED, row] = 1
+
+
+class Plan:
+    """Rows of a table: all with None, an array of them, or one.
+
+    An argument is one number for all, or an array with one for each. A row that cannot take a change fails, and the
+    others go on. A plan of one row has plain numbers for columns, raises what goes wrong, and has `pixels()`.
+    """
+
+    __slots__ = ("rows", "table")
+
+    def __init__(self, table: Table, rows: Any = None) -> None:
+        self.table, self.rows = table, rows
+
+    @property
+    def width(self) -> Column:
+        return self.column(WIDTH)
+
+    @property
+    def height(self) -> Column:
+        return self.column(HEIGHT)
+
+    @property
+    def channels(self) -> Column:
+        return self.column(CHANNELS)
+
+    @channels.setter
+    def channels(self, count: int) -> None:
+        self._set(CHANNELS, count)
+
+    def column(self, which: int) -> Column:
+        state, rows = self.table.state, self.rows
+        return (
+            state[which].copy()
+            if rows is None
+            else state.item(which, rows)
+            if type(rows) is int
+            else state[which][rows]
+        )
+
+    def __getitem__(self, mask: NDArray[np.bool_]) -> "Plan":
+        [places] = mask.nonzero()
+        return Plan(self.table, places if self.rows is None else self.rows[places])
+
+    def each(self, function: Callable[["Plan", int], object]) -> None:
+        """Calls it with each good row, and that row's place in the columns. What it raises makes the row fail."""
+        table, rows = self.table, self.rows
+        if type(rows) is int:
+            function(self, 0)
+            return
+        failed = table.state[FAILED].tolist()
+        for place, row in enumerate(range(len(failed)) if rows is None else rows.tolist()):
+            try:
+                if not failed[row]:
+                    function(Plan(table, row), place)
+            except (ConfigError, MemoryError, _native.PlanError):
+                raise
+            except Exception as error:
+                table.fail(row, error)
+
+    def refuse(self, mask: NDArray[np.bool_], why: Callable[["Plan"], str]) -> None:
+        """Makes rows fail, each with a `ValueError`."""
+        if len((some := self[mask]).rows):
+            some.each(lambda row, _: self.table.fail(row.rows, ValueError(why(row))))
+
+    def alike(self) -> Iterator[tuple["Plan", int, bool, bool]]:
+        """The good rows by kind: each with its channels, whether the output reverses them, and whether it has floats."""
+        kinds = {kind[3:6] for kind in self.table.native.kinds() if kind[3]}
+        for channels, floats, reverses in kinds:
+            some = self
+            if len(kinds) > 1:
+                same = (self.channels == channels) & (self.column(FLOATS) == floats) & (self.column(FAILED) == 0)
+                some = self[same & ((self.column(BGR) == reverses) | (channels != 3))]
+            if some.rows is None or len(some.rows):
+                yield some, channels, reverses, floats
+
+    def crop(self, left: Column, top: Column, width: Column, height: Column) -> None:
+        """What lies outside the image is black."""
+        self._change(self.table.native.crop, (left, top, width, height), Targets.crop)
+
+    def flip(self, vertical: bool, where: Column = True) -> None:
+        self._change(self.table.native.flip, (vertical, where), Targets.flip)
+
+    def resize(self, width: Column, height: Column, interpolation: str, antialias: bool) -> None:
+        self._change(
+            self.table.native.resize,
+            (width, height, FILTERS[interpolation], antialias),
+            Targets.resize,
+            (width, height),
+        )
+
+    def pad(self, left: Column, top: Column, right: Column, bottom: Column, mode: str, fill: Sequence[int]) -> None:
+        """A negative amount crops, before the others pad. A fill is one level, or one for each channel of the output."""
+        sides = left, top, right, bottom
+        self._change(self.table.native.pad, (*sides, BORDERS[mode], fill), Targets.pad, sides)
+
+    def warp(
+        self, matrix: tuple[Column, ...], width: Column, height: Column, interpolation: str, fill: Sequence[int]
+    ) -> None:
+        """`matrix` leads from the output to the input, as in Pillow's `Image.transform`."""
+        arguments = matrix, width, height, FILTERS[interpolation], fill
+        self._change(self.table.native.warp, arguments, Targets.warp, (width, height, *matrix))
+
+    def blur(self, radius_x: int, radius_y: int, sigma: Column) -> None:
+        self._change(self.table.native.blur, (radius_x, radius_y, sigma))
+
+    def adjust(self, tone: str | Column, amount: Column = 0.0, second: Column = 0.0, third: Column = 0.0) -> None:
+        """`tone` is a name, or a column of codes from `TONES` in which -1 changes nothing."""
+        self._change(self.table.native.adjust, (TONES[tone] if type(tone) is str else tone, amount, second, third))
+
+    def erase(self, boxes: NDArray[np.int64], values: Sequence[float], seeds: Column) -> None:
+        """With no values, by noise from the seeds. A row whose box has sides of -1 stays as it is."""
+        self._change(self.table.native.erase, (*boxes, values, seeds))
+
+    def normalize(self, normalization: Normalization) -> None:
+        table = self.table
+        if table.normalizations or np.count_nonzero(table.state[ERASED]):
+            self._carry_out(self.column(NORMALIZATION) + self.column(ERASED))
+        table.normalizations.append(normalization)
+        self._set(NORMALIZATION, len(table.normalizations))
+        self._set(FLOATS, 1)
+
+    # The rest is for a plan of one row.
+
+    @property
+    def source(self) -> Any:
+        """None for a sample with no image."""
+        return self.table.sources[self.rows]
+
+    @property
+    def fields(self) -> Sample:
+        return self.table.fields.rows()[self.rows]  # type: ignore[no-any-return]
+
+    @property
+    def targets(self) -> Targets | None:
+        return self.table.targets.get(self.rows)
+
+    @property
+    def reverses(self) -> bool:
+        return bool(self.column(BGR) and self.channels == 3)
+
+    def pixels(self) -> NDArray[Any]:
+        """Carries out the plan so far, into a new HWC array, or for a clip THWC."""
+        return self.table.renderer.pixels(self)
+
+    def restart(self, pixels: NDArray[Any] | None) -> None:
+        """Goes on from `pixels`. If they have the planned size, they are taken to have the planned geometry."""
+        table, row = self.table, self.rows
+        table.sources = [*table.sources[:row], pixels, *table.sources[row + 1 :]]  # views may share the list
+        if pixels is None:
+            table.state[CHANNELS, row] = 0
+            return
+        height, width, channels = pixels.shape[-3:]
+        floats, frames = pixels.itemsize > 1, len(pixels) if pixels.ndim == 4 else 0
+        table.native.restart(row, width, height)
+        table.state[CHANNELS:, row] = channels, floats, self.column(BGR), frames, 0, floats, 0, 0, 0
+
+    def attach_targets(self, notes: Notes | None = None) -> None:
+        """Takes any out of the fields. Whatever is planned for the pixels is then done to them too."""
+        fields, size = self.fields, (self.height, self.width)
+        if GEOMETRIC.isdisjoint(fields) or self.source is None or self.table.views:
+            return
+        if NOTES in fields and (noted := fields[NOTES].size) and noted != size:
+            turned = ". It may be turned by its EXIF tag; see orient=" if noted == size[::-1] else ""
+            raise BadImageError(
+                f"the image is {size[1]}x{size[0]}, and its annotations say {noted[1]}x{noted[0]}{turned}", "read"
+            )
+        try:
+            self.table.targets[self.rows] = Targets(fields, *size, notes, self.table.renderer)
+        except (ValueError, TypeError) as error:
+            raise BadImageError(str(error), "read") from error
+
+    def detach_targets(self, for_user: bool = False) -> Notes | None:
+        """Puts them back among the fields: for a batch, or as plain values."""
+        if (targets := self.table.targets.pop(self.rows, None)) is None:
+            return None
+        size, fields = (self.height, self.width), self.fields
+        try:
+            targets.settle(*size)
+        except ConfigError:
+            raise
+        except ValueError as error:
+            raise BadImageError(str(error), "read") from error
+        if for_user:
+            fields |= {name: value.made(*size) for name, value in fields.items() if type(value) is Own}
+        return targets.notes
+
+    def _set(self, which: int, value: int) -> None:
+        self.table.state[which, slice(None) if self.rows is None else self.rows] = value
+
+    def _change(self, change: Callable[..., Any], arguments: tuple[Any, ...], move: Any = None, by: Any = None) -> None:
+        table = self.table
+        if move and np.count_nonzero(table.state[ERASED]):  # those boxes lie where the image is now
+            self._carry_out(self.column(ERASED))
+        for row, why in change(self.rows, *arguments):
+            if type(self.rows) is int:
+                raise ValueError(why)
+            table.fail(row, ValueError(why))
+        if move and table.targets:
+
+            def follow(row: Plan, place: int) -> None:
+                if targets := row.targets:
+                    move(targets, *(one.item(place) if type(one) is np.ndarray else one for one in by or arguments))
+
+            self.each(follow)
+
+    def _carry_out(self, where: Column) -> None:
+        if type(self.rows) is not int:
+            self[where > 0].each(lambda row, _: row.restart(row.pixels()))
+        elif where:
+            self.restart(self.pixels())

@@ -1,0 +1,1 @@
+"""Passes over a whole dataset: checks, statistics, timing and conversion."""
