@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src native -not -path '*/__pycache__*')
 CPP := $(filter %.cpp %.h,$(SOURCES))
 
-.PHONY: demo test lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
+.PHONY: demo test record-batches lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
 
 # The main job, on generated pictures or on DATA=folder. The shell reads DATA, so that any name stays one word.
 demo: $(VENV)/.stoker
@@ -15,6 +15,10 @@ demo: $(VENV)/.stoker
 
 test: $(VENV)/.stoker $(VENV)/.tools
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# Records the batches of new programs in tests/contract. Those that are recorded stay as they are.
+record-batches: $(VENV)/.stoker $(VENV)/.tools
+	PYTHONPATH=$(abspath tests) $(BIN)/python -m contract.record
 
 lint: $(VENV)/.stoker $(VENV)/.tools
 	$(BIN)/ruff check .
