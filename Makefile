@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src native -not -path '*/__pycache__*')
 CPP := $(filter %.cpp %.h,$(SOURCES))
 
-.PHONY: demo test record-batches lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
+.PHONY: demo test test-package record-batches lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
 
 # The main job, on generated pictures or on DATA=folder. The shell reads DATA, so that any name stays one word.
 demo: $(VENV)/.stoker
@@ -15,6 +15,11 @@ demo: $(VENV)/.stoker
 
 test: $(VENV)/.stoker $(VENV)/.tools
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# One package's tests, less the slow ones: make test-package P=ops
+test-package: $(VENV)/.stoker $(VENV)/.tools
+	$(if $(P),,$(error Name a package, as in P=ops. There are: $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/test_*.py))))))
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" tests/$(P)
 
 # Records the batches of new programs in tests/contract. Those that are recorded stay as they are.
 record-batches: $(VENV)/.stoker $(VENV)/.tools

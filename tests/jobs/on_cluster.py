@@ -14,9 +14,8 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+from commands import run, wait_for
 from pictures import output_of
-from test_cli import run
-from test_workflow_runs import wait_for
 from videos import write_video
 
 import stoker

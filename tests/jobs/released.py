@@ -1,4 +1,4 @@
-"""The workflow that wrote tests/released/1.snapshot, with STOP=5 and `-r 3`. It is never to be changed."""
+"""The workflow that wrote contract/released/1.snapshot, with STOP=5 and `-r 3`. It is never to be changed."""
 
 import os
 import random

@@ -15,7 +15,7 @@ from PIL import Image
 from servers import Server
 from videos import write_frames, write_video
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
 
 
@@ -23,11 +23,13 @@ def example(name, *arguments):
     return [sys.executable, ROOT / "examples" / name, *arguments]
 
 
+@pytest.mark.slow
 def test_the_demo_takes_a_folder(photos, tmp_path):
     assert "images/s" in output_of(example("demo.py", photos), cwd=tmp_path)
     assert Image.open(tmp_path / "demo-batch.png").width > 1000
 
 
+@pytest.mark.slow
 def test_a_killed_training_ends_with_the_same_weights(tmp_path):
     *_, accuracy, weights = output_of(example("train_and_resume.py", tmp_path / "whole")).splitlines()
     assert float(accuracy.split()[1]) >= 0.95
@@ -40,6 +42,7 @@ def test_a_killed_training_ends_with_the_same_weights(tmp_path):
     assert last == weights
 
 
+@pytest.mark.slow
 def test_a_detector_takes_training_steps():
     *steps, found = output_of(example("train_detector.py")).splitlines()
     assert [math.isfinite(float(line.split()[1])) for line in steps] == [True] * 4
@@ -47,6 +50,7 @@ def test_a_detector_takes_training_steps():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_code_runs(page, photos, pairs, tmp_path):
     """Its blocks run in order, as one script, in a folder that holds the datasets that the manual names."""
     (tmp_path / "imagenet").mkdir()
@@ -75,6 +79,7 @@ def test_a_pages_code_runs(page, photos, pairs, tmp_path):
         assert output_of(python(code + "\nprint('done')"), cwd=tmp_path).endswith("done\n")
 
 
+@pytest.mark.slow
 def test_an_lstm_tells_the_direction_by_the_order_of_the_frames():
     *_, forwards, backwards = output_of(example("train_lstm.py")).splitlines()
     assert float(forwards.split()[-1]) >= 0.95

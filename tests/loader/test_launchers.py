@@ -4,12 +4,10 @@ import json
 import os
 import socket
 import sys
-from pathlib import Path
 
 import pytest
+from commands import JOBS
 from pictures import output_of
-
-JOBS = Path(__file__).with_name("jobs")
 
 
 def launch(script, *arguments, ranks):
@@ -21,6 +19,7 @@ def launch(script, *arguments, ranks):
     return output_of(list(map(str, command)), env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"})
 
 
+@pytest.mark.slow
 def test_two_gloo_ranks_resume_and_evaluate_each_sample_once(photos, tmp_path):
     result = json.loads(launch("distributed.py", photos, tmp_path, ranks=2))
     assert result["resumed"] == result["unbroken"] != result["untrained"]
@@ -28,6 +27,7 @@ def test_two_gloo_ranks_resume_and_evaluate_each_sample_once(photos, tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_lightning_resumes_from_every_kind_of_checkpoint(photos, tmp_path, ranks):
     launch("lightning_fit.py", photos, tmp_path, ranks=ranks)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]

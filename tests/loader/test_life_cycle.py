@@ -36,6 +36,7 @@ JOB = """
 @pytest.mark.parametrize("executor", ["threads", "processes"])
 @pytest.mark.parametrize("stuck", ["stuck", "free"])
 @pytest.mark.parametrize("end", ["exit", "SIGINT", "SIGKILL"])
+@pytest.mark.slow
 def test_a_process_ends_promptly_and_leaves_no_child(photos, executor, stuck, end):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(python(JOB, photos, executor, stuck), text=True, **pipes) as job:
@@ -55,6 +56,7 @@ def test_a_process_ends_promptly_and_leaves_no_child(photos, executor, stuck, en
     assert len(epochs(stoker.Loader(stoker.open(photos), TRAIN, batch_size=8), 1)) == 3  # on the cache that it left
 
 
+@pytest.mark.slow
 def test_a_thousand_abandoned_loops_leave_nothing(photos):
     loader = stoker.Loader(stoker.open(photos), [ops.Resize((224, 224))], batch_size=2, threads=2, shuffle=True)
     process = psutil.Process()
@@ -79,6 +81,7 @@ def test_dropped_loaders_end_their_threads():
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.slow
 def test_memory_levels_off_with_a_million_paths(photos, tmp_path):
     (tmp_path / "list.txt").write_text("a/00.jpg 0\n" * 10**6)
     code = """

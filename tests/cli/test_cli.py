@@ -2,22 +2,14 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from commands import run
 from pictures import pillows
 from PIL import Image
 
 import stoker
-
-
-def run(*arguments, status=0):
-    result = subprocess.run([sys.executable, "-m", "stoker", *map(str, arguments)], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    assert "Traceback" not in result.stderr
-    return result.stdout if status == 0 else result.stdout + result.stderr
 
 
 def test_info(photos):

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from commands import JOBS, result, walk
+from contract.surface import surface
 from pictures import indices
-from surface import surface
-from test_workflow_runs import result, walk
 
 import stoker
 
@@ -30,6 +30,6 @@ def test_a_converted_dataset_opens_and_a_state_goes_on(name):
 
 
 def test_a_snapshot_resumes(tmp_path):
-    walk("--snapshot", RELEASED / "1.snapshot", "--run-dir", tmp_path, workflow=RELEASED.parent / "jobs/released.py")
+    walk("--snapshot", RELEASED / "1.snapshot", "--run-dir", tmp_path, workflow=JOBS / "released.py")
     assert result(tmp_path) == json.loads((RELEASED / "1.result.json").read_text())
     assert len((tmp_path / "metrics.jsonl").read_text().splitlines()) == 9

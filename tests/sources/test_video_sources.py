@@ -6,8 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
+from commands import run
 from PIL import Image
-from test_cli import run
 from videos import number_on, numbered, write_frames, write_video
 
 import stoker

@@ -8,46 +8,21 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import psutil
 import pytest
+from commands import WALK, command, result, run, wait_for, walk
 from PIL import Image
-from test_cli import run
 
-WALK = Path(__file__).parent / "jobs/walk.py"
-CLASSIFIER = Path(__file__).parents[1] / "examples/classifier.py"
+CLASSIFIER = Path(__file__).parents[2] / "examples/classifier.py"
 
 
 @pytest.fixture(autouse=True)
 def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def command(*arguments, workflow=WALK, plots=False):
-    return [sys.executable, "-m", "stoker", "run", workflow, *map(str, arguments), *([] if plots else ["--no-plots"])]
-
-
-def walk(*arguments, status=0, workflow=WALK, plots=False, **variables):
-    done = subprocess.run(
-        command(*arguments, workflow=workflow, plots=plots), capture_output=True, text=True, env=os.environ | variables
-    )
-    assert done.returncode == status, done.stderr
-    return done.stdout + done.stderr
-
-
-def result(folder):
-    return json.loads(Path(folder, "result.json").read_text())
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_dry_runs_stop_where_they_say():
@@ -72,6 +47,7 @@ def test_logging():
 
 
 @pytest.mark.parametrize(("fault", "status"), [("stop:2", 0), ("term:3", 143), ("stop:4", 0), ("write:5", -9)])
+@pytest.mark.slow
 def test_a_broken_run_ends_as_an_unbroken_one(fault, status):
     walk("-r", 7, "x=2", "--run-dir", "whole")
     walk(
@@ -89,6 +65,7 @@ def test_a_broken_run_ends_as_an_unbroken_one(fault, status):
         assert len(os.listdir(f"{folder}/snapshots")) == 3
 
 
+@pytest.mark.slow
 def test_every_snapshot_of_a_run_leads_to_its_end():
     walk("-r", 1, "--run-dir", "whole", "--snapshot-every", 0, "--keep-snapshots", 99)
     files = list(Path("whole/snapshots").iterdir())
@@ -136,6 +113,7 @@ def test_force_numpy(opencl):
     assert (result("a")["device"], result("b")) == ("opencl", result("a") | {"device": "numpy"})
 
 
+@pytest.mark.slow
 def test_ranks_with_only_a_folder_in_common_share_the_seed():
     Path("runs/walk").mkdir(parents=True)
     Path("runs/walk/.rank1.stale.question").touch()
@@ -146,6 +124,7 @@ def test_ranks_with_only_a_folder_in_common_share_the_seed():
     [_] = {re.search(rb"seed is (\d+).*folder is (\S+)", rank.communicate()[1]).groups() for rank in ranks}
 
 
+@pytest.mark.slow
 def test_under_torchrun_one_ranks_stop_saves_all():
     Path("ranked.py").write_text(
         f"import sys; sys.path.append({str(WALK.parent)!r})\nimport torch, walk\n"
@@ -173,6 +152,7 @@ def test_under_torchrun_one_ranks_stop_saves_all():
     assert result("broken") == result("whole")
 
 
+@pytest.mark.slow
 def test_torch_is_seeded_however_late_it_is_imported():
     Path("late.py").write_text(
         "from stoker.workflow import Workflow\nclass Late(Workflow):\n"
@@ -185,6 +165,7 @@ def trials(folder):
     return [json.loads(file.read_text()) for file in sorted(Path(folder).glob("trials/*/trial.json"))]
 
 
+@pytest.mark.slow
 def test_a_search_survives_failures_and_a_kill():
     search = ("--optimize", "6:4", "-r", 3, "--jobs", 2)
     walk(*search, "--run-dir", "whole", FAULT="search:-1")
@@ -205,6 +186,7 @@ def test_a_search_survives_failures_and_a_kill():
     assert "another config" in walk(*search, "name=x", "--run-dir", folder, status=1)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_search_and_its_trials():
     with subprocess.Popen(
         command("--optimize", "2:50", "--run-dir", "s"), env=os.environ | {"FAULT": "sleep:2"}
@@ -216,6 +198,7 @@ def test_sigterm_ends_a_search_and_its_trials():
     assert [trial["failure"] for trial in trials("s")[:2]] == [None, None]
 
 
+@pytest.mark.slow
 def test_an_ensemble():
     for folder in "ab":
         walk("--ensemble-train", "3:0.5", "-r", 2, "--run-dir", folder, "--result-file", f"{folder}.json")
@@ -237,6 +220,7 @@ def test_usage_errors():
     assert "no workflow file" in run("run", "absent.py", status=1)
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_resumes_exactly():
     walk("-r", 0, "--run-dir", "a", "--snapshot-every", 0, "--keep-snapshots", 9, workflow=CLASSIFIER, plots=True)
     assert result("a")["fitness"] >= 0.9
@@ -245,6 +229,7 @@ def test_the_example_learns_and_resumes_exactly():
     assert Path("b/metrics.jsonl").read_text() == Path("a/metrics.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_the_examples_search_and_ensemble(photos):
     quick = (f"data={photos}", "epochs=1", "--jobs", 2)
     walk(*quick, "--optimize", "2:1", "--run-dir", "s", workflow=CLASSIFIER)
@@ -307,6 +292,7 @@ def test_draws_at_import_are_seeded_and_a_forgotten_loader_is_named():
     assert "not kept" not in walk("--snapshot-every", 0)
 
 
+@pytest.mark.slow
 def test_a_search_in_which_all_failed_is_tried_again():
     Path("w.py").write_text(FORGETFUL)
     assert "All 2 trials failed" in walk("--optimize", "2:1", workflow="w.py", status=1, BROKEN="1")

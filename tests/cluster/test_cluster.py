@@ -11,7 +11,7 @@ from servers import Server
 
 import stoker
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 OFFLINE = [sys.executable, TESTS / "offline.py"]
 
 
@@ -29,15 +29,18 @@ def offline():
     return run
 
 
+@pytest.mark.slow
 def test_on_a_real_cluster(offline, tmp_path):
     last = offline("-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path}/t", TESTS / "jobs/on_cluster.py")
     assert "skipped" not in last.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_the_example_feeds_ray_train(offline):
     assert "epoch 1: rank 0 saw 64, and all saw 128 once" in offline(TESTS.parent / "examples/ray_train.py")
 
 
+@pytest.mark.slow
 def test_an_unreachable_cluster_is_named(tmp_path):
     with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as mute, Server(tmp_path) as web:
         closed.bind(("127.0.0.1", 0))

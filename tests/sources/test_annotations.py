@@ -6,9 +6,9 @@ import pickle
 
 import numpy as np
 import pytest
+from commands import run
 from pictures import encode, jpeg
 from PIL import Image
-from test_cli import run
 
 import stoker
 from stoker import ops

@@ -12,10 +12,10 @@ import lmdb
 import numpy as np
 import plyvel
 import pytest
+from commands import run
 from containers import datum, pairs_in, record, snapshot, write_parquet
 from pictures import distance, jpeg, pillows
 from PIL import Image
-from test_cli import run
 
 import stoker
 from stoker.compat import caffe

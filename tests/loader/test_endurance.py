@@ -17,6 +17,7 @@ CROP = [ops.CenterCrop(64)]
 
 
 @pytest.mark.parametrize("name", ["folder", "data.rec", "db_lmdb"])
+@pytest.mark.slow
 def test_two_hundred_epochs_leave_memory_threads_and_descriptors_flat(name, photos, pairs, tmp_path):
     code = """
         import gc, sys, warnings, psutil, stoker

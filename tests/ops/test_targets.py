@@ -176,7 +176,7 @@ def test_pad_batch(layout, executor):
 
 
 def test_a_device_pads_as_the_host_does(monkeypatch):
-    from test_hand_off import LateDevice
+    from late_device import LateDevice
 
     def run(**options):
         recipe = [ops.Normalize(0.5, 0.2), ops.PadBatch(8)]

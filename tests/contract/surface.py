@@ -1,4 +1,4 @@
-"""Lists the public names, signatures and flags. `python tests/surface.py > tests/released/surface.txt` records them."""
+"""Lists the public names, signatures and flags. In this folder, `python surface.py > released/surface.txt` records."""
 
 import importlib
 import inspect

@@ -1,7 +1,5 @@
 """Batches as torch's and JAX's arrays, on the host and on a GPU."""
 
-import contextlib
-import ctypes
 import itertools
 import time
 import types
@@ -10,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from late_device import LateDevice
 from pictures import MEAN, STD, TRAIN, numbered
 
 import stoker
@@ -53,64 +52,6 @@ def test_jax_arrays_keep_their_values():
 def test_jax_is_not_left_to_cut_a_label():
     with pytest.raises(stoker.ConfigError, match="jax_enable_x64"):
         stoker.Loader([{"label": 2**40}], output="jax").peek()
-
-
-class LateDevice:
-    """Stands in for torch's CUDA calls, as slow as CUDA allows: no copy ends until somebody waits for it."""
-
-    def __init__(self, monkeypatch):
-        self.pinned, self.sent, self.checked = [], [], 0
-        self.queued, self.awaited, self.kept = None, [], []  # the side stream's copies; what the caller's stream knows
-        device, to, empty = self, torch.Tensor.to, torch.empty
-
-        class Event:
-            def record(self, stream):
-                self.copies = device.queued
-
-            def query(self):
-                return False
-
-            def synchronize(self):
-                for address, content in self.copies:
-                    assert ctypes.string_at(address, len(content)) == content, "reused while its copy was in flight"
-                device.checked += len(self.copies)
-
-        @contextlib.contextmanager
-        def on_side_stream(stream):
-            self.queued = []
-            yield
-            self.queued = None
-
-        def move(tensor, place, **options):
-            if getattr(place, "type", None) != "cuda":
-                return to(tensor, place)
-            assert options == {"non_blocking": True}
-            assert self.queued is not None, "copied outside the side stream"
-            assert any(0 <= tensor.data_ptr() - memory.data_ptr() < memory.nbytes for memory in self.pinned)
-            if tensor.ndim == 4:
-                self.sent.append(tensor.dtype)
-                self.queued.append((tensor.data_ptr(), tensor.numpy().tobytes()))
-            return tensor.clone()
-
-        def pin(tensor):
-            self.pinned.append(tensor)
-            return tensor
-
-        stream = types.SimpleNamespace(wait_event=self.awaited.append)
-        fakes = {"is_available": lambda: True, "current_device": lambda: 0, "Event": Event, "Stream": str}
-        fakes |= {"current_stream": lambda _: stream, "stream": on_side_stream, "device": contextlib.nullcontext}
-        for name, fake in fakes.items():
-            monkeypatch.setattr(torch.cuda, name, fake)
-        monkeypatch.setattr(torch.Tensor, "to", move)
-        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pin(tensor.clone()))
-        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, _: self.kept.append(tensor.data_ptr()))
-        monkeypatch.setattr(torch, "empty", lambda size, dtype, pin_memory: pin(empty(size, dtype=dtype)))
-
-    def check_handed_over(self, batch):
-        assert len(self.awaited) == 1
-        assert {part.data_ptr() for part in (*batch.values(), batch.index, batch.valid)} <= set(self.kept)
-        self.awaited.clear()
-        self.kept.clear()
 
 
 @pytest.mark.parametrize("device", ["stand-in", pytest.param("real", marks=needs_gpu)])

@@ -5,19 +5,17 @@ import os
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from commands import WALK, run
 from hypothesis import given
 from hypothesis import strategies as st
-from test_cli import run
 
 import stoker
 from stoker.workflow import _config
 from stoker.workflow._request import load_workflow
 from stoker.workflow._schema import Schema
 
-WALK = Path(__file__).parent / "jobs/walk.py"
 SCHEMA = Schema(load_workflow(str(WALK)).Config)
 
 
@@ -115,6 +113,7 @@ def test_dump_config_and_help():
     assert "<b>" not in page
 
 
+@pytest.mark.slow
 def test_the_form_composes_the_command_in_a_browser(tmp_path, monkeypatch):
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (browser and driver):
