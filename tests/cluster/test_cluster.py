@@ -19,7 +19,8 @@ OFFLINE = [sys.executable, TESTS / "offline.py"]
 def offline():
     trial = subprocess.run([*OFFLINE, "true"], capture_output=True, text=True)
     if trial.returncode:
-        pytest.skip(f"no network namespace can be made: {trial.stderr.strip().splitlines()[-1]}")
+        why = trial.stderr.strip().rpartition("\n")[2]
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a network namespace: {why}")
 
     def run(*arguments):
         done = subprocess.run([*OFFLINE, sys.executable, *arguments], capture_output=True, text=True, timeout=900)
