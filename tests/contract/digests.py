@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import stoker
 
@@ -16,6 +17,21 @@ RECORDED = Path(__file__).with_name("digests.json")
 
 def recorded(path=RECORDED):
     return json.loads(path.read_text())
+
+
+def as_text(digests):
+    """JSON with a line for each program."""
+    return "{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(digests[name])}" for name in sorted(digests)) + "\n}\n"
+
+
+def assert_same(found, expected):
+    differences = [
+        f"{key}: {found.get(key)}, but recorded as {expected.get(key)}"
+        for key in expected | found
+        if found.get(key) != expected.get(key)
+    ]
+    if differences:
+        pytest.fail("\n".join(differences), pytrace=False)
 
 
 def digest_of(program):
@@ -37,7 +53,7 @@ def digest(batches):
         if isinstance(batch, stoker.Batch):
             fields |= {".index": batch.index, ".valid": batch.valid, ".pad": batch.pad, ".geometry": batch.geometry}
         for name, value in fields.items():
-            columns[name].append(value)
+            columns[name].append(_steady(value) if name.endswith("masks") else value)
     # Every batch is held until here, so a buffer that was reused too early shows too.
     found = {"batches": len(orders), "fields": " | ".join(dict.fromkeys(orders))}
     for name, values in columns.items():
@@ -56,9 +72,7 @@ def _fields_of(batch):
 def _describe(value):
     """A value's types and shapes as text, and its contents as bytes."""
     if isinstance(value, stoker.Geometry):
-        # The matrix goes through LAPACK, whose last bit differs among CPUs. The offset keeps short fractions off a tie.
-        matrix = np.floor(np.array(value.matrix, np.float64) * 1e6 + 0.318309886).astype(np.int64)
-        return "G", np.array([*matrix, *value.source_size, *value.size], np.int64).tobytes()
+        return "G", np.array([*_millionths(value.matrix), *value.source_size, *value.size], np.int64).tobytes()
     if isinstance(value, Mapping):
         outline, content = _describe(list(value.values()))
         return f"{{{','.join(value)}}}{outline}", content
@@ -76,6 +90,18 @@ def _describe(value):
         return f"{value.dtype}{_shape(value)}", value.tobytes()
     assert value is None or isinstance(value, str | bytes | int | float), type(value)
     return type(value).__name__, repr(value).encode()
+
+
+def _steady(masks):
+    """Masks as they are, and polygons to a millionth of a pixel."""
+    if isinstance(masks, list):
+        return [_steady(part) for part in masks]
+    return _millionths(masks).astype(np.float64) if getattr(masks, "dtype", None) == np.dtype(np.float64) else masks
+
+
+def _millionths(doubles):
+    """Matrices and polygons go through BLAS, whose last bit differs among CPUs. The offset keeps them off a tie."""
+    return np.floor(np.asarray(doubles, np.float64) * 1e6 + 0.318309886).astype(np.int64)
 
 
 def _shape(array):

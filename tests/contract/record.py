@@ -1,7 +1,6 @@
 """Records the programs that have no digest yet: `make record-batches`. It never changes a digest that is there."""
 
 import contextlib
-import json
 import os
 import sys
 import tempfile
@@ -9,7 +8,7 @@ import warnings
 from pathlib import Path
 
 from contract import data
-from contract.digests import RECORDED, digest_of, recorded
+from contract.digests import RECORDED, as_text, digest_of, recorded
 from contract.programs import PROGRAMS
 
 
@@ -24,8 +23,7 @@ def main():
                 digests[name] = digest_of(PROGRAMS[name])
             except Exception as error:
                 failed.append(f"{name}: {error!r}")
-    lines = (f"{json.dumps(name)}: {json.dumps(digests[name])}" for name in sorted(digests))
-    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    RECORDED.write_text(as_text(digests))
     sys.exit("\n".join(failed) or None)
 
 

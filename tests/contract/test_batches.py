@@ -5,7 +5,7 @@ To add a program, name it in programs.py and run `make record-batches`.
 
 import pytest
 from contract import data
-from contract.digests import digest_of, recorded
+from contract.digests import assert_same, digest_of, recorded
 from contract.programs import PROGRAMS
 
 DIGESTS = recorded()
@@ -33,11 +33,4 @@ def test_every_program_is_recorded_and_none_is_gone():
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_batches_are_as_recorded(name, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    found, expected = digest_of(PROGRAMS[name]), DIGESTS[name]
-    differences = [
-        f"{key}: {found.get(key)}, but recorded as {expected.get(key)}"
-        for key in expected | found
-        if found.get(key) != expected.get(key)
-    ]
-    if differences:
-        pytest.fail("\n".join(differences), pytrace=False)
+    assert_same(digest_of(PROGRAMS[name]), DIGESTS[name])
