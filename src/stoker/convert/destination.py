@@ -4,17 +4,15 @@ import contextlib
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stoker.convert.writers import LABELS_FILE
+from stoker.core.atomic import atomic_paths, flush
 from stoker.core.errors import ConfigError, StokerError, printable
 from stoker.sources.container import CLASSES_FILE
-from stoker.sources.names import UNFINISHED
 
 _BY_NAME = {"lmdb": "lmdb", "leveldb": "leveldb", ".rec": "recordio", ".tar": "tar"}
 
@@ -58,22 +56,17 @@ class Destination:
     @contextlib.contextmanager
     def draft(self, classes: Sequence[Any] | None) -> Iterator[Path]:
         """Gives the path to write to."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(UNFINISHED.rstrip("/"), f".{self.path.name[:100]}.", self.path.parent))
         try:
-            (new := folder / "new").mkdir()
-            (old := folder / "old").mkdir()
-            yield (place := new / self.path.name)
-            if classes:
-                names = place / CLASSES_FILE if place.is_dir() else new / f"{place.name}.{CLASSES_FILE}"
-                names.write_text(json.dumps(list(map(str, classes)), indent=0) + "\n")
-            os.sync() if self.format == "folder" else _flush(new)
-            self._check_free()
-            self._swap(new, old)
+            with atomic_paths(self._places) as new:
+                yield (place := new / self.path.name)
+                if classes:
+                    names = place / CLASSES_FILE if place.is_dir() else new / f"{place.name}.{CLASSES_FILE}"
+                    names.write_text(json.dumps(list(map(str, classes)), indent=0) + "\n")
+                # Or a power cut could leave the name with none of its bytes.
+                os.sync() if self.format == "folder" else flush(*filter(Path.is_file, new.rglob("*")))
+                self._check_free()
         except OSError as error:
             raise StokerError(printable(f"{self.path} cannot be written: {error.strerror or error}.")) from error
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     @property
     def _places(self) -> list[Path]:
@@ -100,23 +93,3 @@ class Destination:
                 own = name == CLASSES_FILE or re.fullmatch(_OWN_FILES[self.format], name)
                 if not own or (self.format == "folder" and not (folder / LABELS_FILE).exists()):
                     yield os.path.join(inside, name)
-
-    def _swap(self, new: Path, old: Path) -> None:
-        """The dataset leaves first and arrives last, so it is never seen with another's index. A failure undoes it."""
-        moves = [(place, old / place.name) for place in self._places if os.path.lexists(place)]
-        moves += [(new / place.name, place) for place in self._places[::-1] if (new / place.name).exists()]
-        try:
-            for start, end in moves:
-                start.rename(end)
-        except BaseException:
-            for start, end in reversed(moves):
-                if os.path.lexists(end) and not os.path.lexists(start):
-                    end.rename(start)
-            raise
-
-
-def _flush(folder: Path) -> None:
-    """Or a power cut could leave the name with none of its bytes."""
-    for file in filter(Path.is_file, folder.rglob("*")):
-        with open(file, "rb") as stream:
-            os.fsync(stream.fileno())

@@ -11,11 +11,12 @@ from typing import BinaryIO
 
 import platformdirs
 
+from stoker.core.atomic import atomic_file
 from stoker.core.errors import ConfigError
 
 # Each kind has a subfolder. Only names of this form are ours: STOKER_CACHE may point at a folder with other things.
 KINDS = ("seek", "listings", "indexes")
-_OUR_NAME = re.compile(r"([0-9a-f]{32})\.(keys|data|listing|index|part)")
+_OUR_NAME = re.compile(r"[0-9a-f]{32}\.(keys|data|listing|index)|\.?[0-9a-f]{32}\.part")
 
 _DEFAULT_CAP = 10 * 10**9
 
@@ -68,15 +69,8 @@ class CacheFolder:
         """Makes a file of about `size` bytes in one step, if there is room and the folder can be written to."""
         if size > self.cap or self.make_room(size) < size:
             return
-        draft = path.with_name(f"{os.urandom(16).hex()}.part")
-        try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with open(draft, "xb") as file:
-                write(file)
-            draft.replace(path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        with contextlib.suppress(OSError), atomic_file(path) as file:
+            write(file)
 
     def clear(self) -> int:
         """Returns the bytes freed. Running jobs carry on."""

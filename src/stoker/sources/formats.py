@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.core.arguments import one_of
+from stoker.core.atomic import UNFINISHED
 from stoker.core.errors import ConfigError, FormatError, printable, warn
 from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
 from stoker.sources.annotated import coco, dicts, folders, voc, yolo
@@ -17,7 +18,7 @@ from stoker.sources.annotated.source import Annotated
 from stoker.sources.container import exists
 from stoker.sources.container import is_folder as is_a_folder
 from stoker.sources.derived import concat
-from stoker.sources.names import UNFINISHED, has_media_suffix, is_hidden, is_image_file
+from stoker.sources.names import has_media_suffix, is_hidden, is_image_file
 from stoker.sources.video import folders as video_folders
 from stoker.sources.video import lrcn, splits
 from stoker.sources.video.videos import Videos

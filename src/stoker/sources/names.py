@@ -27,8 +27,6 @@ OTHER_SUFFIXES = (
     ),
 )
 
-UNFINISHED = ".stoker-partial/"  # ends the name of the folder that a conversion is made in
-
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _SIGNATURE = re.compile(

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoker.core.atomic import atomic_file
 from stoker.core.survey import digest
 
 
@@ -22,15 +23,8 @@ class Downloads:
 
     def put(self, key: str, content: bytes) -> None:
         """A full or read-only disk costs only the next download."""
-        path = self._path(key)
-        draft = path.with_suffix(f".{os.urandom(8).hex()}")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_seal(key, content) + content)
-            draft.replace(path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        with contextlib.suppress(OSError), atomic_file(self._path(key)) as file:
+            file.write(_seal(key, content) + content)
 
     def _path(self, key: str) -> Path:
         name = digest(os.fsencode(key))

@@ -10,6 +10,7 @@ from array import array
 from pathlib import Path
 from typing import Any
 
+from stoker.core.atomic import atomic_file
 from stoker.core.errors import printable
 from stoker.core.extras import optional
 from stoker.workflow._results import for_json
@@ -91,6 +92,5 @@ class Metrics:
             axes.plot(steps[shown], values[shown], marker="." if count < 50 else None)
             axes.set_title(printable(name[:60]), parse_math=False)
             axes.set_xlabel("step")
-        draft = self._path.with_name(".metrics.part")
-        figure.savefig(draft, format="png")
-        draft.replace(self._path.with_suffix(".png"))
+        with atomic_file(self._path.with_suffix(".png"), sole_writer=True) as file:
+            figure.savefig(file, format="png")

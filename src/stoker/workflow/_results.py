@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stoker.core.atomic import atomic_file
 from stoker.core.errors import ConfigError
 from stoker.device.array import Array
 
@@ -39,13 +40,6 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
-        path.write_text(text, "utf-8")
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        draft.write_text(text, "utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    is_special = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout
+    with open(path, "wb") if is_special else atomic_file(path) as file:
+        file.write(text.encode())

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from stoker.core.atomic import atomic_file
 from stoker.core.errors import FormatError, printable
 from stoker.core.pickling import pickler_to
 from stoker.sources.formats import naming_faults
@@ -22,24 +23,11 @@ _DIGEST_SIZE, _LONGEST_HEADER = 32, 64 << 20
 
 def write(path: Path, header: dict[str, Any], content: Any, links: Links) -> None:
     """The file appears whole or not at all, also if the power fails."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with open(draft, "wb") as file:
-            sealed = _Sealing(file)
-            sealed.write(_FIRST_LINE % VERSION + json.dumps(header).encode() + b"\n")
-            pickler_to(sealed, links.name).dump(content)
-            file.write(sealed.hash.digest())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with atomic_file(path, sole_writer=True, durable=True) as file:
+        sealed = _Sealing(file)
+        sealed.write(_FIRST_LINE % VERSION + json.dumps(header).encode() + b"\n")
+        pickler_to(sealed, links.name).dump(content)
+        file.write(sealed.hash.digest())
 
 
 def read_header(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The file that `mean_img` names: a list of one dense float32 array, as `mx.nd.save` writes it."""
 
 import math
-import os
 import struct
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.core.atomic import atomic_file
 from stoker.core.errors import damaged
 
 _LIST = struct.pack("<QQQ", 0x112, 0, 1)
@@ -31,6 +31,5 @@ def read_mean(path: str) -> NDArray[np.float32]:
 
 def write_mean(path: str, mean: NDArray[Any]) -> None:
     head = _LIST + _GENERATIONS[0][0] + struct.pack("<I3q3i", 3, *mean.shape, 1, 0, 0)
-    draft = Path(f"{path}.{os.urandom(4).hex()}.part")  # every rank may be at it
-    draft.write_bytes(head + mean.astype("<f4").tobytes() + struct.pack("<QQ", 1, len(_NAME)) + _NAME)
-    draft.replace(path)
+    with atomic_file(Path(path)) as file:
+        file.write(head + mean.astype("<f4").tobytes() + struct.pack("<QQ", 1, len(_NAME)) + _NAME)
