@@ -18,6 +18,7 @@ from PIL import Image
 
 import stoker
 from stoker.compat import caffe
+from stoker.sources.annotated.source import problems_of
 from stoker.workflow import _config
 from stoker.workflow._request import load_workflow
 from stoker.workflow._schema import Schema
@@ -34,7 +35,7 @@ PAIRS = [(encode(picture(3, 2, label), "PNG"), label) for label in range(3)]
 
 def read_all(path, recipe=(), **options):
     source = stoker.open(path, **options)
-    list(getattr(source, "_problems", list)())
+    problems_of(source)
     if getattr(source, "_holds_videos", False):
         source = stoker.Clips(source, 1)
     if len(source):

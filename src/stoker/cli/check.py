@@ -11,6 +11,7 @@ from stoker.core.errors import printable
 from stoker.core.survey import class_counts
 from stoker.loader import surveys
 from stoker.loader.sweep import Sweep
+from stoker.sources.annotated.source import include_masks, problems_of
 
 _MOST_CLASSES_SHOWN = 30
 
@@ -20,9 +21,8 @@ def check(
 ) -> int:
     """Read and decode everything. Lists each bad file or annotation, and exits with 1 if there is any."""
     source = opening.open(data)
-    problems = list(source._problems()) if hasattr(source, "_problems") else []
-    if hasattr(source, "_has_every_mask") and source._has_every_mask():
-        source._masks = True
+    problems = problems_of(source)
+    include_masks(source)
     with progress_bar("Checking", len(source)) as advance:
         findings = surveys.check(source, Sweep(threads, cluster, advance))
     errors, classes = findings.errors, class_counts(source)

@@ -41,8 +41,7 @@ def preview(
     source = opening.open(data)
     count = min(count or 8, 32) if holds_videos(source) else count or 32
     source = cutting.of(source)
-    if isinstance(source, annotated.Annotated) and source._has_every_mask():
-        source._masks = source._masks or True
+    annotated.include_masks(source)
     ops = recipe_named(recipe, size, source)
     ops = [stoker.ops.Map(_made_showable), *ops] if _is_unusual(source) else ops
     with stoker.Loader(source, ops, batch_size=count, shuffle=True, seed=seed, shard=(0, 1), on_error="mask") as loader:

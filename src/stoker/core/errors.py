@@ -51,12 +51,7 @@ class SampleError(StokerError):
         return f"{self.op} failed with {type(self.cause).__name__}: {self.cause}"
 
     def _without_frames(self) -> "SampleError":
-        """Drops the tracebacks of an error that is to be kept, since their frames hold whole files and batches."""
-        error: BaseException | None = self
-        while error is not None and (error is self or error.__traceback__ is not None):
-            error.__traceback__ = None
-            error = error.__cause__ or error.__context__
-        return self
+        return without_frames(self)
 
     def __str__(self) -> str:
         named_twice = self.path is not None and self.reason.startswith(self.path)
@@ -76,6 +71,15 @@ class DamagedRecordError(SampleError, FormatError):
 def sample_error(index: int | None, path: str | None, op: str, cause: BaseException) -> SampleError:
     """For a damaged record it is a `FormatError` too, as it would have been had the opening found it."""
     return (DamagedRecordError if isinstance(cause, FormatError) else SampleError)(index, path, op, cause)
+
+
+def without_frames(error: SampleError) -> SampleError:
+    """Drops the tracebacks of an error that is to be kept, since their frames hold whole files and batches."""
+    link: BaseException | None = error
+    while link is not None and (link is error or link.__traceback__ is not None):
+        link.__traceback__ = None
+        link = link.__cause__ or link.__context__
+    return error
 
 
 def damaged(file: object, offset: int, cause: str) -> FormatError:

@@ -35,7 +35,7 @@ class Array:
     """
 
     def __init__(self, values: Any = (), *, pooled: bool = True) -> None:
-        self._host = values._current() if isinstance(values, Array) else host_copy(values)
+        self._host = current_values(values) if isinstance(values, Array) else host_copy(values)
         self._pooled, self._state, self._blocks = pooled, _WRITE, 0
         self._memory: Any = None
         self._views: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
@@ -141,7 +141,7 @@ class Array:
 
     def __getstate__(self) -> dict[str, Any]:
         """It comes back with its values and no device."""
-        return {"values": self._current(), "pooled": self._pooled}
+        return {"values": current_values(self), "pooled": self._pooled}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Array.__init__(self, state["values"], pooled=state["pooled"])
@@ -152,17 +152,7 @@ class Array:
 
     @classmethod
     def _of(cls, values: NDArray[Any], device: Device) -> "Array":
-        """Takes the array over, with no copy."""
-        array = cls()
-        array._host = np.require(values, requirements=["C", "W"])
-        return array.initialize(device)
-
-    def _assign(self, other: "Array") -> None:
-        was_unmapped = self._state == _UNMAPPED
-        self.map_invalidate()
-        self._set(other._current())
-        if was_unmapped:
-            self.unmap()
+        return array_on(device, values)
 
     def _set(self, values: NDArray[Any]) -> None:
         if (values.shape, values.dtype) == (self.shape, self.dtype):
@@ -191,8 +181,7 @@ class Array:
             self.downloads += self._memory is not self._host
 
     def _current(self) -> NDArray[Any]:
-        self._refresh()
-        return self._host.copy()
+        return current_values(self)
 
     def _view(self, kind: Any) -> NDArray[Any]:
         view: NDArray[Any] = self._host.view(kind)
@@ -207,6 +196,28 @@ class Array:
 
     def _exports_device(self) -> bool:
         return self._state == _UNMAPPED and self.device is not None and self.device.kind != "opencl"
+
+
+def array_on(device: Device, values: NDArray[Any]) -> Array:
+    """Takes the values over, with no copy."""
+    array = Array()
+    array._host = np.require(values, requirements=["C", "W"])
+    return array.initialize(device)
+
+
+def current_values(array: Array) -> NDArray[Any]:
+    """A copy, from whichever side has them. The Array stays mapped or unmapped as it was."""
+    array._refresh()
+    return array._host.copy()
+
+
+def assign(array: Array, values: NDArray[Any]) -> None:
+    """Replaces its values, of any shape or type. It stays on its device, and unmapped if it was."""
+    was_unmapped = array._state == _UNMAPPED
+    array.map_invalidate()
+    array._set(values)
+    if was_unmapped:
+        array.unmap()
 
 
 class _Mapped(np.ndarray[Any, Any]):

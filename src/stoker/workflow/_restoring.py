@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.device.array import Array
+from stoker.device.array import Array, assign, current_values
 from stoker.media.arrays import is_tensor
 from stoker.workflow._anatomy import ATOMS, SEQUENCES, filled, is_generator, is_record, memory_of, parts_of, slots_of
 
@@ -64,7 +64,7 @@ class Restorer:
         if isinstance(current, np.ndarray) or is_tensor(current):
             return self._into_array(current, saved)
         if isinstance(current, Array):
-            current._assign(saved)
+            assign(current, current_values(saved))
         elif isinstance(current, np.random.Generator):
             current.bit_generator.state = saved.bit_generator.state
         elif isinstance(current, random.Random):

@@ -11,13 +11,13 @@ from typing import Any
 
 from stoker.core.atomic import atomic_file
 from stoker.core.errors import ConfigError
-from stoker.device.array import Array
+from stoker.device.array import Array, current_values
 
 
 def for_json(value: Any, name: str) -> Any:
     """Arrays become lists, and a number that is not finite becomes null."""
     if isinstance(value, Array):
-        value = value._current()
+        value = current_values(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, enum.Enum):

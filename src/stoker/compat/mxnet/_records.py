@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stoker.compat.mxnet._arguments import Arguments
 from stoker.compat.mxnet._augment import Colors, Geometry, Values
@@ -14,18 +13,14 @@ from stoker.compat.mxnet._iterators import MXDataIter, part_of
 from stoker.compat.mxnet._mean_file import read_mean, write_mean
 from stoker.core.arguments import one_of
 from stoker.core.batch import Batch
-from stoker.core.errors import damaged
-from stoker.core.sample import Sample, Source
+from stoker.core.sample import Source
 from stoker.loader.loader import Loader
 from stoker.sources import formats
 from stoker.sources.derived import concat, subset
-from stoker.sources.recordio import Records
-from stoker.sources.recordio_format import IRHeader, exact_floats, padded
-from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.sources.recordio_format import padded
+from stoker.sources.recordio_mxnet import MXNetRecords, read_lst
 from stoker.storage.location import Location
 from stoker.storage.patterns import Finder
-
-Listed = dict[int, NDArray[np.float32]]
 
 
 def ImageRecordIter(**given: Any) -> MXDataIter:
@@ -108,7 +103,7 @@ def _data_shape(arguments: Arguments) -> tuple[int, ...]:
     return shape
 
 
-def _source(arguments: Arguments, channels: int, label_width: int) -> tuple[Source, list["_Labelled"]]:
+def _source(arguments: Arguments, channels: int, label_width: int) -> tuple[Source, list[MXNetRecords]]:
     """This iterator's part of the records, and the files."""
     paths, idx, listing = (
         arguments.text(f"path_img{kind}", None if kind == "rec" else "") for kind in ("rec", "idx", "list")
@@ -118,11 +113,11 @@ def _source(arguments: Arguments, channels: int, label_width: int) -> tuple[Sour
         places = [file for place in finder.all(paths.strip(";").split(";")) for file in _files_of(place)]
         if idx and len(places) > 1:
             raise arguments.error("path_imgidx goes with a single file")
-        listed = _read_lst(finder.one(listing)) if listing else None
-        files = [_Labelled(place, finder.one(idx) if idx else None, color, label_width, listed) for place in places]
+        listed = read_lst(finder.one(listing)) if listing else None
+        files = [MXNetRecords(place, finder.one(idx) if idx else None, color, label_width, listed) for place in places]
     part, parts = part_of(arguments)
     bases = np.cumsum([0, *(place.size for place in places)])
-    starts = np.concatenate([file._offsets + base for file, base in zip(files, bases, strict=False)])
+    starts = np.concatenate([file.offsets + base for file, base in zip(files, bases, strict=False)])
     order = np.argsort(starts, kind="stable")
     if idx:  # with an index the parts go by count, and without one by bytes
         chosen = order[part * (step := -(-len(order) // parts)) :][:step]
@@ -139,38 +134,3 @@ def _files_of(place: Location) -> list[Location]:
         if place.status.is_folder
         else [place]
     )
-
-
-class _Labelled(Records):
-    """Gives labels as MXNet does: float32, of a stated width, or from a list by the records' ids."""
-
-    def __init__(self, file: Location, idx: Location | None, color: str, width: int, listed: Listed | None) -> None:
-        super().__init__(file, idx, "float32", None, color, False)
-        self._width, self._listed = width, listed
-
-    def longest_label(self) -> int:
-        return max(map(len, self._listed.values())) if self._listed else int(self._all_labels["counts"].max())
-
-    def _fields(self, header: IRHeader, offset: int) -> Sample:
-        label = np.array(header.label, np.float32, ndmin=1) if self._listed is None else self._listed.get(header.id)
-        if label is None:
-            raise damaged(self._file, offset, f"path_imglist has no line for the id {header.id}")
-        if self._faces and self._width == 1:
-            label = label[:1]
-        if self._width > 0 and len(label) != self._width:
-            raise damaged(self._file, offset, f"the record has {len(label)} labels, and label_width is {self._width}")
-        return {"label": label, "id": np.uint64(header.id)}
-
-
-def _read_lst(file: Location) -> Listed:
-    """A line is an id, the labels and a path, with tabs between."""
-    listed: Listed = {}
-    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
-        key, *cells = line.strip().split("\t" if "\t" in line else None)
-        try:
-            if len(cells) < 2 or int(key) in listed:
-                raise ValueError("it needs an id of its own, labels and a path")
-            listed[int(key)] = exact_floats([float(cell) for cell in cells[:-1]])
-        except ValueError as error:
-            raise at_line(file, number, f"{str(error).rstrip('.')}.") from None
-    return listed

@@ -240,9 +240,6 @@ class Annotated:
     def _without_mask(self) -> NDArray[np.bool_]:
         return np.asarray((np.diff(self._index["part_starts"]) == 0) & (np.diff(self._index["runs_starts"]) == 0))
 
-    def _has_every_mask(self) -> bool:
-        return bool(self.classes) and not self._without_mask().any()
-
     def _unknown(self, number: int) -> str:
         return f"its category {self._facts['unknown'][-1 - self._index['categories'][number]]} is not listed"
 
@@ -257,6 +254,17 @@ class Annotated:
             raise ConfigError(printable(f"{self._place} has no masks."))
         if self._masks and bare.any():
             warn(f"{self._place}: {bare.sum():,} objects have no mask, and are left out while masks are asked for.")
+
+
+def problems_of(source: object) -> list[str]:
+    """What is wrong with a source's annotations, if it has any."""
+    return list(source._problems()) if isinstance(source, Annotated) else []
+
+
+def include_masks(source: object) -> None:
+    """Makes a source give its masks from now on, if every object has one."""
+    if isinstance(source, Annotated) and source.classes and not source._without_mask().any():
+        source._masks = source._masks or True
 
 
 def names_from_zero(classes: Iterable[str] | None, options: dict[str, Any]) -> list[str]:

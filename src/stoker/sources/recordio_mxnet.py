@@ -1,0 +1,53 @@
+"""RecordIO as MXNet's own iterators read it, and the .lst file that may replace its labels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import damaged
+from stoker.core.sample import Sample
+from stoker.sources.recordio import Records
+from stoker.sources.recordio_format import IRHeader, exact_floats
+from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.storage.location import Location
+
+Listed = dict[int, NDArray[np.float32]]
+
+
+class MXNetRecords(Records):
+    """Gives labels as MXNet does: float32, of a stated width, or from a list by the records' ids."""
+
+    def __init__(self, file: Location, idx: Location | None, color: str, width: int, listed: Listed | None) -> None:
+        super().__init__(file, idx, "float32", None, color, False)
+        self._width, self._listed = width, listed
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        """Where each record starts in the file."""
+        return self._offsets
+
+    def longest_label(self) -> int:
+        return max(map(len, self._listed.values())) if self._listed else int(self._all_labels["counts"].max())
+
+    def _fields(self, header: IRHeader, offset: int) -> Sample:
+        label = np.array(header.label, np.float32, ndmin=1) if self._listed is None else self._listed.get(header.id)
+        if label is None:
+            raise damaged(self._file, offset, f"path_imglist has no line for the id {header.id}")
+        if self._faces and self._width == 1:
+            label = label[:1]
+        if self._width > 0 and len(label) != self._width:
+            raise damaged(self._file, offset, f"the record has {len(label)} labels, and label_width is {self._width}")
+        return {"label": label, "id": np.uint64(header.id)}
+
+
+def read_lst(file: Location) -> Listed:
+    """A line is an id, the labels and a path, with tabs between."""
+    listed: Listed = {}
+    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+        key, *cells = line.strip().split("\t" if "\t" in line else None)
+        try:
+            if len(cells) < 2 or int(key) in listed:
+                raise ValueError("it needs an id of its own, labels and a path")
+            listed[int(key)] = exact_floats([float(cell) for cell in cells[:-1]])
+        except ValueError as error:
+            raise at_line(file, number, f"{str(error).rstrip('.')}.") from None
+    return listed
