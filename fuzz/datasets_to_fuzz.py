@@ -20,8 +20,8 @@ import stoker
 from stoker.compat import caffe
 from stoker.sources.annotated.source import problems_of
 from stoker.workflow import _config
-from stoker.workflow._request import load_workflow
 from stoker.workflow._schema import Schema
+from stoker.workflow.request import load_workflow
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))

@@ -14,8 +14,8 @@ from test_cli import run
 
 import stoker
 from stoker.workflow import _config
-from stoker.workflow._request import load_workflow
 from stoker.workflow._schema import Schema
+from stoker.workflow.request import load_workflow
 
 WALK = Path(__file__).parent / "jobs/walk.py"
 SCHEMA = Schema(load_workflow(str(WALK)).Config)

@@ -1,6 +1,5 @@
 """`stoker run`."""
 
-import inspect
 import os
 import re
 import sys
@@ -15,10 +14,9 @@ from cyclopts import App, Parameter, validators
 from stoker.cli.options import Cluster, Count
 from stoker.cluster.connection import checked_address
 from stoker.core.errors import ConfigError, printable
-from stoker.workflow import _config, _reference
-from stoker.workflow._launch import Launch
-from stoker.workflow._request import Request, load_workflow
-from stoker.workflow._schema import Schema
+from stoker.workflow import reference
+from stoker.workflow.launch import Launch
+from stoker.workflow.request import Request
 
 _GENERATIONS = 5
 _MOST_PARTS = 100_000
@@ -89,7 +87,7 @@ def run(
     if show_help or (workflow is None and not html_help):
         app.help_print([])
         if workflow:
-            print(_reference.as_text(list(Schema(load_workflow(workflow).Config).options.values())))
+            print(reference.as_text(workflow))
         return 0 if show_help else 2
     has_file = bool(settings) and ("=" not in settings[0] or os.path.isfile(settings[0]))
     file, overrides = Path(settings[0]) if has_file else None, settings[has_file:]
@@ -123,7 +121,7 @@ def run(
     )
     launch = Launch(request)
     if dump_config:
-        print(_config.as_yaml(launch.values, unicode=(sys.stdout.encoding or "").lower() == "utf-8"), end="")
+        print(launch.config_as_yaml(unicode=(sys.stdout.encoding or "").lower() == "utf-8"), end="")
     elif background and not dry_run:
         pid, log = launch.in_background()
         print(printable(f"Process {pid} is running. Its log is {log.absolute()}"))
@@ -159,17 +157,10 @@ def _resources(text: str) -> dict[str, float]:
 
 
 def _write_page(workflow: str | None, file: Path | None, overrides: tuple[str, ...], as_form: bool) -> int:
-    kind = load_workflow(workflow) if workflow else None
-    schema = Schema(kind.Config) if kind else None
-    options, title = list(schema.options.values()) if schema else [], f"stoker run {workflow or ''}".strip()
-    if as_form and schema and workflow:
-        values, command = _config.resolve(schema, {}, file, overrides), ["stoker", "run", workflow]
-        command += [*([str(file)] if file else []), *overrides]
-        page = _reference.as_form(
-            title, command, options, values, [f for f in _flags() if f.names[0] not in _NOT_IN_FORM]
-        )
+    if as_form and workflow:
+        page = reference.as_form(workflow, file, overrides, [f for f in _flags() if f.names[0] not in _NOT_IN_FORM])
     else:
-        page = _reference.as_page(title, inspect.cleandoc(kind.__doc__ or "") if kind else "", options, _flags())
+        page = reference.as_page(workflow, _flags())
     if not as_form and not sys.stdout.isatty():
         print(page, end="")
         return 0
@@ -181,13 +172,13 @@ def _write_page(workflow: str | None, file: Path | None, overrides: tuple[str, .
     return 0
 
 
-def _flags() -> list[_reference.Flag]:
+def _flags() -> list[reference.Flag]:
     def choices(hint: Any) -> tuple[str, ...]:
         inner = typing.get_args(hint)
         return inner if typing.get_origin(hint) is Literal else tuple(c for part in inner for c in choices(part))
 
     return [
-        _reference.Flag(tuple(one.names), one.parameter.help or "", one.hint is bool, choices(one.hint))
+        reference.Flag(tuple(one.names), one.parameter.help or "", one.hint is bool, choices(one.hint))
         for one in app.assemble_argument_collection(parse_docstring=True)
         if one.name.startswith("--")
     ]

@@ -12,9 +12,9 @@ from stoker.core.errors import FormatError, StokerError, printable
 from stoker.sources.formats import naming_faults
 from stoker.workflow import _snapshot_file
 from stoker.workflow._parts import RESULT, Outcome, part_of, run_parts
-from stoker.workflow._request import Request
 from stoker.workflow._results import for_json, write_json
 from stoker.workflow._run import FINAL
+from stoker.workflow.request import Request
 
 VERSION = 1
 MANIFEST = "ensemble.json"

@@ -21,14 +21,14 @@ from typing import Any, NamedTuple
 from stoker.cluster.calls import Calls
 from stoker.core.errors import StokerError, printable
 from stoker.workflow import _snapshot_file
-from stoker.workflow._request import Request
 from stoker.workflow._run import Stopped
+from stoker.workflow.request import Request
 
 RESULT, LOG = "result.json", "log.txt"
 
 _STOP = ".stop"  # beside the parts' folders. Ray's own gentle cancel can abort the process that asks for it.
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from stoker.workflow._launch import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from stoker.workflow.launch import main; main()"
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 

@@ -20,8 +20,8 @@ from stoker.workflow._graph import write_graph
 from stoker.workflow._keeping import readable
 from stoker.workflow._launcher import Launcher
 from stoker.workflow._metrics import Metrics
-from stoker.workflow._request import Request
 from stoker.workflow._workflow import Workflow
+from stoker.workflow.request import Request
 
 FINAL = f"final{_snapshot_file.SUFFIX}"
 

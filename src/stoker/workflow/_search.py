@@ -14,9 +14,9 @@ from stoker.core.errors import ConfigError, StokerError
 from stoker.core.extras import optional
 from stoker.workflow._config import as_yaml, plain
 from stoker.workflow._parts import part_of, run_parts
-from stoker.workflow._request import Request
 from stoker.workflow._results import write_json, write_text
 from stoker.workflow._schema import Option, Schema
+from stoker.workflow.request import Request
 
 _log = logging.getLogger("stoker")
 

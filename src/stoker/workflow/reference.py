@@ -1,16 +1,19 @@
 """A workflow's options and the command's flags: as text, as a page, and as a form that composes the command."""
 
 import dataclasses
+import inspect
 import json
 import shlex
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from stoker.core.errors import printable
-from stoker.workflow._config import plain
-from stoker.workflow._schema import Option
+from stoker.workflow._config import plain, resolve
+from stoker.workflow._schema import Option, Schema
+from stoker.workflow.request import load_workflow
 
 
 class Flag(NamedTuple):
@@ -20,7 +23,8 @@ class Flag(NamedTuple):
     choices: tuple[str, ...]
 
 
-def as_text(options: Sequence[Option]) -> str:
+def as_text(workflow: str) -> str:
+    options = Schema(load_workflow(workflow).Config).options.values()
     lines = [
         "The workflow's options, to give as key=value or in a config file:"
         if options
@@ -32,22 +36,26 @@ def as_text(options: Sequence[Option]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def as_page(title: str, about: str, options: Sequence[Option], flags: Sequence[Flag]) -> str:
+def as_page(workflow: str | None, flags: Sequence[Flag]) -> str:
+    kind = load_workflow(workflow) if workflow else None
+    about = inspect.cleandoc(kind.__doc__ or "") if kind else ""
+    options = list(Schema(kind.Config).options.values()) if kind else []
     rows = [(o.key, o.type_name, _shown(o.default), _about(o)) for o in options]
     body = _table("Options", ("Key", "Type", "Default", ""), rows)
     body += _table("Flags", ("Flag", ""), [(", ".join(f.names), " ".join([f.help, *f.choices])) for f in flags])
-    return _document(title, f"<p>{escape(about)}</p>{body}")
+    return _document(workflow, f"<p>{escape(about)}</p>{body}")
 
 
-def as_form(
-    title: str, command: Sequence[str], options: Sequence[Option], values: dict[str, Any], flags: Sequence[Flag]
-) -> str:
-    """`values` are those that `command` gives already."""
+def as_form(workflow: str, file: Path | None, overrides: Sequence[str], flags: Sequence[Flag]) -> str:
+    """Its fields start with the values that the config file and the overrides give."""
+    schema = Schema(load_workflow(workflow).Config)
+    options, values = list(schema.options.values()), resolve(schema, {}, file, overrides)
+    command = ["stoker", "run", workflow, *([str(file)] if file else []), *overrides]
     script = resources.files(__package__).joinpath("form.js").read_text()
     start = escape(shlex.join(command))
     rows = "".join(_option_inputs(options, values)), "".join(_flag_inputs(flags))
     return _document(
-        title,
+        workflow,
         f'<header><output id="command" data-start="{start}"></output><button id="copy">Copy</button></header>'
         f"<form><h2>Options</h2><table>{rows[0]}</table><h2>Flags</h2><table>{rows[1]}</table></form>"
         f"<script>{script}</script>",
@@ -103,7 +111,8 @@ def _table(heading: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) 
     return f"<h2>{heading}</h2><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def _document(title: str, body: str) -> str:
+def _document(workflow: str | None, body: str) -> str:
+    title = f"stoker run {workflow or ''}".strip()
     style = resources.files(__package__).joinpath("page.css").read_text()
     page = (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title>'

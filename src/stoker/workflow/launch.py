@@ -21,10 +21,10 @@ from stoker.order.shard import Shard, find_shard
 from stoker.workflow import _config, _ensemble, _generators, _parts, _ranks, _search, _snapshot_file
 from stoker.workflow._graph import check_graph_file
 from stoker.workflow._launcher import Launcher
-from stoker.workflow._request import Request, load_workflow
 from stoker.workflow._results import for_json, write_json, write_text
 from stoker.workflow._run import Run, Stopped
 from stoker.workflow._schema import Schema
+from stoker.workflow.request import Request, load_workflow
 
 _RUNS, _PLAN = Path("runs"), "plan.json"
 _LONGEST_SHOWN = 4000  # characters of a result
@@ -55,12 +55,15 @@ class Launch:
         self._request, self._kind = request, load_workflow(request.workflow)
         self._schema = Schema(self._kind.Config)
         base = {**self._stored.get("config", {}), **request.values}
-        self.values = _config.resolve(self._schema, base, request.config_file, request.overrides)
-        _config.check_complete(self.values)
-        self._config = self._schema.build(self.values)
-        self._plain = _config.plain(self.values)
+        self._values = _config.resolve(self._schema, base, request.config_file, request.overrides)
+        _config.check_complete(self._values)
+        self._config = self._schema.build(self._values)
+        self._plain = _config.plain(self._values)
         if request.optimize:
             _search.searched(self._schema)
+
+    def config_as_yaml(self, unicode: bool) -> str:
+        return _config.as_yaml(self._values, unicode)
 
     def in_background(self) -> tuple[int, Path]:
         """Returns the process's id, and its log."""
@@ -149,7 +152,7 @@ class Launch:
 
     def _prepare(self, seed: int, folder: Path) -> None:
         (folder / _parts.RESULT).unlink(missing_ok=True)
-        write_text(folder / "config.yaml", _config.as_yaml(self.values))
+        write_text(folder / "config.yaml", _config.as_yaml(self._values))
         if plan := self._plan():
             write_json(folder / _PLAN, {"version": 1, "seed": seed, **plan})
         if file := self._request.result_file:
