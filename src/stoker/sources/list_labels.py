@@ -16,7 +16,7 @@ from stoker.storage.location import Location
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NEARLY_NUMBERS = re.compile(r"[\[(]?[-+\u2212]?[0-9.][-+0-9.,;|'\s]*[\])%]?")
-THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MISSING = ("NaN", "nan", "NA", "N/A", "#N/A", "NULL", "null")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -37,7 +37,7 @@ class Labels:
         self._values: array[Any] = array("q")
         self._first: tuple[int, list[str]] | None = None
         self._named = False
-        self._marks: dict[str, tuple[int, str] | None] = {}  # None once a cell shows that the mark is a decimal one
+        self._marks = DecimalMarks()
 
     def add(self, line: int, cells: list[str]) -> None:
         if self._first is None:
@@ -63,7 +63,7 @@ class Labels:
         width = len(self._first[1]) if self._first else 0
         if width == 0:
             return None, self._classes
-        for line, cell in filter(None, self._marks.values()):
+        for line, cell in self._marks.unclear():
             raise at_line(
                 self._path, line, f"the mark in {cell} may stand for decimals or for thousands. Write it otherwise."
             )
@@ -126,11 +126,7 @@ class Labels:
             self._values.append(whole)
             return
         if self._decimal_comma and is_number(cell.replace(",", ".")):
-            mark = "," if "," in cell else "."
-            if THOUSANDS_OR_DECIMALS.fullmatch(cell):
-                self._marks.setdefault(mark, (line, cell))
-            else:
-                self._marks[mark] = None
+            self._marks.note(line, cell)
             cell = cell.replace(",", ".")
         if not cell:
             raise LineError("a label is empty.")
@@ -147,6 +143,27 @@ class Labels:
         if self._values.typecode == "q":
             self._values = array("d", self._values)
         self._values.append(float(cell))
+
+
+class DecimalMarks:
+    """1,234 may be one or a thousand, until another cell of the file shows that its mark is a decimal one."""
+
+    def __init__(self) -> None:
+        self._first_unclear: dict[str, tuple[int, str] | None] = {}  # by mark; None once it is clear
+
+    def note(self, line: int, cell: str) -> None:
+        mark = "," if "," in cell else "."
+        if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+            self._first_unclear.setdefault(mark, (line, cell))
+        else:
+            self._first_unclear[mark] = None
+
+    def unclear(self) -> list[tuple[int, str]]:
+        """A line and a cell for each mark that could still be either."""
+        return list(filter(None, self._first_unclear.values()))
+
+    def are_mixed(self) -> bool:
+        return len(self._first_unclear) > 1
 
 
 def _composed(name: str) -> str:

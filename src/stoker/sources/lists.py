@@ -46,7 +46,7 @@ def listed_files(
     folder = root or path.parent
     if not folder.is_remote and not os.path.isdir(folder.path):
         raise FormatError(printable(f"{path}: its root, {folder}, is not a folder."))
-    rows = Rows(path, numbered_lines(path, encoding or guess_encoding(path) or "utf-8"), folder, label, column, kind)
+    rows = Rows(path, numbered_lines(path, encoding), folder, label, column, kind)
     labels = Labels(path, checked_classes(classes), rows.decimal_comma, rows.is_lst)
 
     def names() -> Iterator[str]:

@@ -15,7 +15,7 @@ from stoker.core.arguments import integer
 from stoker.core.errors import ConfigError, FormatError, printable
 from stoker.sources.arrays import Arrays
 from stoker.sources.list_header import columns_named, headed_as_label
-from stoker.sources.list_labels import THOUSANDS_OR_DECIMALS, is_number
+from stoker.sources.list_labels import DecimalMarks, is_number
 from stoker.sources.names import has_image_suffix
 from stoker.sources.text import LineError, at_line, guess_encoding, numbered_lines
 from stoker.storage.location import Location
@@ -82,7 +82,7 @@ def open_numbers(
 
 
 def read_table(file: Location, encoding: str | None = None, header: bool | None = None) -> Table:
-    lines = _lines(file, encoding or guess_encoding(file) or "utf-8")
+    lines = _lines(file, encoding)
     above: list[Line] = []
     for first in itertools.islice(lines, _LONGEST_PREAMBLE + 1):
         delimiter = _delimiter(first[1])
@@ -112,7 +112,7 @@ def as_type(file: Location, values: NDArray[Any], dtype: Any) -> NDArray[Any]:
 class _Reader:
     def __init__(self, file: Location, delimiter: str | None, width: int) -> None:
         self._file, self._delimiter, self._width = file, delimiter, width
-        self._marks: dict[str, tuple[int, str] | None] = {}  # None once a cell shows that the mark is a decimal one
+        self._marks = DecimalMarks()
 
     def parse(self, lines: list[Line]) -> NDArray[Any]:
         texts = [text for _, text in lines]
@@ -127,9 +127,9 @@ class _Reader:
         return np.array(rows, np.int64 if whole else np.float64)
 
     def check_marks(self) -> None:
-        for number, cell in filter(None, self._marks.values()):
+        for number, cell in self._marks.unclear():
             raise at_line(self._file, number, f"the mark in {cell} may stand for decimals or for thousands.")
-        if len(self._marks) > 1:
+        if self._marks.are_mixed():
             raise FormatError(printable(f"{self._file} has both points and commas in its numbers."))
 
     def _row(self, number: int, text: str) -> list[float]:
@@ -144,15 +144,11 @@ class _Reader:
             problem = f"{cell!r:.60} is not a number, and every cell must be one" if cell else "it is empty"
             raise at_line(self._file, number, f"column {column}: {problem}.")
         if "," in cell or (self._delimiter == ";" and "." in cell):
-            mark = "," if "," in cell else "."
-            if THOUSANDS_OR_DECIMALS.fullmatch(cell):
-                self._marks.setdefault(mark, (number, cell))
-            else:
-                self._marks[mark] = None
+            self._marks.note(number, cell)
         return int(plain) if plain.lstrip("+-").isdecimal() and len(plain) < 30 else float(plain)
 
 
-def _lines(file: Location, encoding: str) -> Iterator[Line]:
+def _lines(file: Location, encoding: str | None) -> Iterator[Line]:
     """Without comments, and without the empty rows that spreadsheets write."""
     lines = numbered_lines(file, encoding)
     return (line for line in lines if not _COMMENT.match(line[1]) and line[1].strip(' \t,;|"'))

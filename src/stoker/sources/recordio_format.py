@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import ConfigError, damaged
-from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.sources.text import at_line, numbered_lines
 from stoker.storage.location import Location
 
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -110,7 +110,7 @@ def exact_floats(label: Any) -> NDArray[np.float32]:
 
 def read_idx(file: Location) -> Iterator[tuple[int, str, int]]:
     """Each line's number, key and offset."""
-    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+    for number, line in numbered_lines(file):
         key, *offset = line.strip().rsplit(None, 1)
         if not offset or not re.fullmatch(r"[0-9]{1,18}", offset[0]):
             raise at_line(file, number, f"{line!r:.100} is not a key, a tab and an offset.")

@@ -7,7 +7,7 @@ from stoker.core.errors import damaged
 from stoker.core.sample import Sample
 from stoker.sources.recordio import Records
 from stoker.sources.recordio_format import IRHeader, exact_floats
-from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.sources.text import at_line, numbered_lines
 from stoker.storage.location import Location
 
 Listed = dict[int, NDArray[np.float32]]
@@ -42,7 +42,7 @@ class MXNetRecords(Records):
 def read_lst(file: Location) -> Listed:
     """A line is an id, the labels and a path, with tabs between."""
     listed: Listed = {}
-    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+    for number, line in numbered_lines(file):
         key, *cells = line.strip().split("\t" if "\t" in line else None)
         try:
             if len(cells) < 2 or int(key) in listed:

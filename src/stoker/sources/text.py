@@ -38,8 +38,9 @@ def guess_encoding(path: Location) -> str | None:
     return (encoding or "utf-8") if is_text else None
 
 
-def numbered_lines(path: Location, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Location, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, without their ends. Bytes that are not UTF-8 come as `os.fsdecode` gives them."""
+    encoding = encoding or guess_encoding(path) or "utf-8"
     try:
         "".encode(encoding)  # which refuses codecs that are not for text
         errors = "surrogateescape" if codecs.lookup(encoding).name == "utf-8" else "strict"

@@ -60,7 +60,7 @@ def open_voc(
 
 def _split(file: Location, known: dict[str, str]) -> list[str]:
     stems = []
-    for number, line in numbered_lines(file, guess_encoding(file) or "utf-8"):
+    for number, line in numbered_lines(file):
         if (stem := line.strip()) not in known:
             raise at_line(file, number, f"{stem!r:.100} has no XML file.")
         stems.append(stem)

@@ -13,7 +13,7 @@ from stoker.sources.annotated.source import Annotated, names_from_zero
 from stoker.sources.annotated.table import Table
 from stoker.sources.container import exists
 from stoker.sources.files import size_in_header
-from stoker.sources.text import at_line, guess_encoding, numbered_lines
+from stoker.sources.text import at_line, numbered_lines
 from stoker.storage.location import Location
 
 _NAME_FILES = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "_darknet.labels")
@@ -53,7 +53,7 @@ def open_yolo(place: Location, *, split: str | None = None, orient: bool = True,
         height, width = size_in_header(root / name, orient)
         table.add_image(stem, name, height, width)
         file = labels / files.get(stem, "")  # with none, the image is background
-        for number, line in numbered_lines(file, guess_encoding(file) or "utf-8") if stem in files else ():
+        for number, line in numbered_lines(file) if stem in files else ():
             try:
                 highest = max(highest, _add(table, stem, number, line, (width, height), settings.get("kpt_shape")))
             except ValueError as error:
@@ -113,7 +113,7 @@ def _description_in(folder: Location) -> Location | None:
 
 def _listed_images(file: Location) -> tuple[Location, dict[str, str]]:
     """The folder of the images in a list, and their names by stem."""
-    lines = [line.strip().replace("\\", "/") for _, line in numbered_lines(file, guess_encoding(file) or "utf-8")]
+    lines = [line.strip().replace("\\", "/") for _, line in numbered_lines(file)]
     if not lines:
         raise FormatError(printable(f"{file} lists no images."))
     # CVAT writes data/images/... for files in images/... beside the list.
@@ -165,7 +165,7 @@ def _settings_near(images: Location, labels: Location) -> dict[str, Any]:
     for file in filter(exists, (folder / name for folder in folders for name in _NAME_FILES)):
         if file.name.endswith(".yaml"):
             return _read_yaml(file)
-        lines = dict(numbered_lines(file, guess_encoding(file) or "utf-8"))
+        lines = dict(numbered_lines(file))
         if gaps := [number for number in range(1, max(lines, default=0)) if number not in lines]:
             raise at_line(file, gaps[0], "it is blank, so it is unclear which numbers the later classes have.")
         return {"names": [line.strip() for line in lines.values()]}
