@@ -145,12 +145,13 @@ def _typed(option: Option, value: Any, place: str) -> Any:
     if isinstance(option.hint, enum.EnumMeta) and isinstance(value, str) and value in option.hint.__members__:
         return option.hint.__members__[value]
     adapter = pydantic.TypeAdapter(option.hint, config={"extra": "forbid", "arbitrary_types_allowed": True})
-    with contextlib.suppress(pydantic.ValidationError):
-        return adapter.validate_json(json.dumps(_mapped(value, Bare.guess), default=str), strict=True)
     try:
-        if _is_text(value) and value != Bare(""):
-            return adapter.validate_python(_mapped(value, str))
-        return adapter.validate_json(json.dumps(_mapped(value, Bare.guess), default=str), strict=True)
+        try:
+            return adapter.validate_json(json.dumps(_mapped(value, Bare.guess), default=str), strict=True)
+        except pydantic.ValidationError:
+            if _is_text(value) and value != Bare(""):
+                return adapter.validate_python(_mapped(value, str))
+            raise
     except pydantic.ValidationError as error:
         [problem, *_], words = error.errors(), list(map(str, map(plain, option.values)))
     near = [word for word in words if isinstance(value, str) and _likeness(value[:200].lower(), word.lower()) >= 0.6]
