@@ -140,6 +140,8 @@ class PolygonMasks:
 class Instances:
     """Fields of one length, as attributes."""
 
+    _fields: dict[str, Any]
+
     def __init__(self, image_size: tuple[int, int], **fields: Any) -> None:
         vars(self).update(image_size=image_size, _fields={})
         for name, value in fields.items():
@@ -178,7 +180,7 @@ class Instances:
         del self._fields[name]
 
     def get_fields(self) -> dict[str, Any]:
-        return self._fields  # type: ignore[no-any-return]
+        return self._fields
 
     def to(self, *arguments: Any, **options: Any) -> "Instances":
         moved = {k: v.to(*arguments, **options) if hasattr(v, "to") else v for k, v in self._fields.items()}
