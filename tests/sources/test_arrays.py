@@ -6,10 +6,10 @@ import struct
 import numpy as np
 import pytest
 from pictures import TRAIN, epochs
+from stoker.media.painter import Painter
 
 import stoker
 from stoker import ops
-from stoker.media.painter import Painter
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 7, 3), np.uint8)
 

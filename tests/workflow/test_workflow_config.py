@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import stoker
 from stoker.workflow import _config
-from stoker.workflow._request import load_workflow
 from stoker.workflow._schema import Schema
+from stoker.workflow.request import load_workflow
 
 SCHEMA = Schema(load_workflow(str(WALK)).Config)
 

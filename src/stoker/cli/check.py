@@ -8,6 +8,7 @@ import numpy as np
 from stoker.cli.options import PLAIN, Cluster, Data, Json, Opening, Threads
 from stoker.cli.printing import progress_bar, show_errors, show_json, show_rows, some_of
 from stoker.core.errors import printable
+from stoker.sources.annotated.source import include_masks, problems_of
 from stoker.storage.metadata import class_counts
 from stoker.tools import statistics
 from stoker.tools.scan import Scan
@@ -20,9 +21,8 @@ def check(
 ) -> int:
     """Read and decode everything. Lists each bad file or annotation, and exits with 1 if there is any."""
     source = opening.open(data)
-    problems = list(source._problems()) if hasattr(source, "_problems") else []
-    if hasattr(source, "_has_every_mask") and source._has_every_mask():
-        source._masks = True
+    problems = problems_of(source)
+    include_masks(source)
     with progress_bar("Checking", len(source)) as advance:
         findings = statistics.check(source, Scan(threads, cluster, advance))
     errors, classes = findings.errors, class_counts(source)

@@ -1,6 +1,6 @@
 """What becomes of bad samples once their batch is due."""
 
-from stoker.core.errors import SampleError, warn
+from stoker.core.errors import SampleError, warn, without_frames
 
 
 class Faults:
@@ -20,7 +20,7 @@ class Faults:
             self.seen[error.index] = error
             if len(self.seen) > self._max_errors:
                 raise _Overrun(error, f"That makes {len(self.seen)} bad samples, above max_errors={self._max_errors}")
-            error.without_frames()
+            without_frames(error)
             if len(self.seen) == 1 and not self._quiet:
                 fate = "masked" if self._on_error == "mask" else "replaced"
                 warn(f"{error}. It is {fate}, as later bad samples will be; see loader.errors.")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from stoker.cluster.connection import checked_address
 from stoker.core.cores import default_threads
-from stoker.core.errors import BadImageError, SampleError
+from stoker.core.errors import BadImageError, SampleError, without_frames
 from stoker.core.pickling import portable_fault
 from stoker.core.threads import Threads
 from stoker.loader.cluster import ClusterExecutor, unseen
@@ -65,7 +65,7 @@ class Scan:
         try:
             for results, timings in (part for parts in calls for part in parts):
                 findings.timings.add(timings)
-                findings.errors += [result.without_frames() for result in results if isinstance(result, SampleError)]
+                findings.errors += [without_frames(result) for result in results if isinstance(result, SampleError)]
                 yield from (result for result in results if not isinstance(result, SampleError))
                 self.advance(len(results))
         finally:

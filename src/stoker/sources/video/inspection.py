@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoker.core.errors import BadImageError, ConfigError, SampleError, StorageError, sample_error
+from stoker.core.errors import BadImageError, ConfigError, SampleError, StorageError, sample_error, without_frames
 from stoker.media.renderer import Renderer
 from stoker.media.video.scan import scan
 from stoker.sources.video.clips import frame_labels_in, video_in
@@ -49,4 +49,4 @@ def _inspect(source: Source, index: int, decodes_all: bool, renderer: Renderer) 
     except (ConfigError, MemoryError, StorageError):
         raise
     except Exception as error:
-        return sample_error(index, name, getattr(error, "op", "read"), error).without_frames()
+        return without_frames(sample_error(index, name, getattr(error, "op", "read"), error))

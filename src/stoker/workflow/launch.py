@@ -21,10 +21,10 @@ from stoker.order.shard import Shard, find_shard
 from stoker.workflow import _config, _ensemble, _generators, _parts, _ranks, _search, _snapshot_file
 from stoker.workflow._graph import check_graph_file
 from stoker.workflow._launcher import Launcher
-from stoker.workflow._request import Request, load_workflow
 from stoker.workflow._results import for_json, write_json, write_text
 from stoker.workflow._run import Run, Stopped
 from stoker.workflow._schema import Schema
+from stoker.workflow.request import Request, load_workflow
 
 _RUNS, _PLAN = Path("runs"), "plan.json"
 _LONGEST_SHOWN = 4000  # characters of a result
@@ -46,21 +46,24 @@ class Launch:
             request = dataclasses.replace(request, snapshot=_snapshot_file.located(request.snapshot))
         self._members = _ensemble.members_in(request.ensemble_test) if request.ensemble_test else []
         stored = request.snapshot or next(iter(self._members), None)
-        self._image = _snapshot_file.read_header(stored) if stored else {}
-        if request.snapshot and request.seed not in (None, self._image["seed"]):
-            raise ConfigError(printable(f"{stored} has the seed {self._image['seed']}. Leave out -r."))
+        self._stored = _snapshot_file.read_header(stored) if stored else {}
+        if request.snapshot and request.seed not in (None, self._stored["seed"]):
+            raise ConfigError(printable(f"{stored} has the seed {self._stored['seed']}. Leave out -r."))
         self._drawn = secrets.randbits(31)
-        seed = self._image["seed"] if request.snapshot else request.seed
+        seed = self._stored["seed"] if request.snapshot else request.seed
         _generators.seed_all(self._drawn if seed is None else seed)  # for what the file draws as it is imported
         self._request, self._kind = request, load_workflow(request.workflow)
         self._schema = Schema(self._kind.Config)
-        base = {**self._image.get("config", {}), **request.values}
-        self.values = _config.resolve(self._schema, base, request.config_file, request.overrides)
-        _config.check_complete(self.values)
-        self._config = self._schema.build(self.values)
-        self._plain = _config.plain(self.values)
+        base = {**self._stored.get("config", {}), **request.values}
+        self._values = _config.resolve(self._schema, base, request.config_file, request.overrides)
+        _config.check_complete(self._values)
+        self._config = self._schema.build(self._values)
+        self._plain = _config.plain(self._values)
         if request.optimize:
             _search.searched(self._schema)
+
+    def config_as_yaml(self, unicode: bool) -> str:
+        return _config.as_yaml(self._values, unicode)
 
     def in_background(self) -> tuple[int, Path]:
         """Returns the process's id, and its log."""
@@ -101,7 +104,7 @@ class Launch:
 
     def _alone(self, seed: int, folder: Path, shard: Shard) -> Any:
         request = self._request
-        member = request.member or self._image.get("member")
+        member = request.member or self._stored.get("member")
         mode = "standalone" if not request.cluster else "worker" if request.is_part else "master"
         cluster = request.cluster if mode == "master" else None  # trials that fill it would wait for their own loaders
         number, ratio = member or (None, 1.0)
@@ -122,7 +125,7 @@ class Launch:
         if request.optimize and not request.run_dir:  # so that the same command goes on with the same search
             facts = json.dumps([self._plan(), request.seed]).encode()
             folder = runs / f"search_{digest(facts, request.file.read_bytes())[:8]}"
-        seed = self._image.get("seed") if request.snapshot else request.seed
+        seed = self._stored.get("seed") if request.snapshot else request.seed
         if self._plan() and (folder / _PLAN).exists():
             earlier = json.loads((folder / _PLAN).read_text())
             seed = earlier["seed"] if seed is None else seed
@@ -149,7 +152,7 @@ class Launch:
 
     def _prepare(self, seed: int, folder: Path) -> None:
         (folder / _parts.RESULT).unlink(missing_ok=True)
-        write_text(folder / "config.yaml", _config.as_yaml(self.values))
+        write_text(folder / "config.yaml", _config.as_yaml(self._values))
         if plan := self._plan():
             write_json(folder / _PLAN, {"version": 1, "seed": seed, **plan})
         if file := self._request.result_file:
