@@ -19,8 +19,8 @@ void draw_each(const Values<Draws>& streams, nb::handle where, nb::handle array,
   for (size_t i = 0; i < streams.size(); ++i) out[i] = draws.integer(i) ? draw(i) : 0;
 }
 
-size_t draw_boxes(nb::handle states, nb::handle where, nb::handle array, nb::handle widths, nb::handle heights,
-                  Range scale, Range ratio, bool within) {
+size_t draw_boxes(nb::handle states, nb::handle where, nb::handle array, nb::handle widths,
+                  nb::handle heights, Range scale, Range ratio, bool within) {
   constexpr int kTries = 10;
   const Values<Draws> streams(states);
   const size_t count = streams.size();
@@ -35,7 +35,9 @@ size_t draw_boxes(nb::handle states, nb::handle where, nb::handle array, nb::han
       if (within) std::swap(width, height);
       if (within ? width < full_width && height < full_height
                  : width > 0 && width <= full_width && height > 0 && height <= full_height) {
-        const auto place = [&](double room) { return static_cast<double>(streams[i].below(static_cast<uint64_t>(room) + 1)); };
+        const auto place = [&](double room) {
+          return static_cast<double>(streams[i].below(static_cast<uint64_t>(room) + 1));
+        };
         box = {place(full_width - width), place(full_height - height), width, height};
         --missing;
         break;
@@ -72,11 +74,13 @@ void bind_draws(nb::module_& module) {
     const Values<Draws> streams(states);
     draw_each<uint64_t>(streams, where, array, [&](size_t i) { return streams[i].bits(); });
   });
-  module.def("draw_uniform", [](nb::handle states, nb::handle where, nb::handle array, nb::handle lows, nb::handle highs) {
-    const Values<Draws> streams(states);
-    const Column low(lows, streams.size()), high(highs, streams.size());
-    draw_each<double>(streams, where, array, [&](size_t i) { return streams[i].uniform(low.real(i), high.real(i)); });
-  });
+  module.def("draw_uniform",
+             [](nb::handle states, nb::handle where, nb::handle array, nb::handle lows, nb::handle highs) {
+               const Values<Draws> streams(states);
+               const Column low(lows, streams.size()), high(highs, streams.size());
+               draw_each<double>(streams, where, array,
+                                 [&](size_t i) { return streams[i].uniform(low.real(i), high.real(i)); });
+             });
   module.def("draw_below", [](nb::handle states, nb::handle where, nb::handle array, nb::handle counts) {
     const Values<Draws> streams(states);
     const Column count(counts, streams.size());

@@ -20,8 +20,7 @@ bool unfilter(nb::handle filtered, nb::handle array) {
   const uint8_t* in = rows.bytes().data;
   const size_t height = pixels->shape[0], step = pixels->shape[2], row_size = pixels->shape[1] * step;
   bool sound = false;
-  without_gil(
-      [&] { sound = png::unfilter(in, row_size, height, step, static_cast<uint8_t*>(pixels->buf)); });
+  without_gil([&] { sound = png::unfilter(in, row_size, height, step, static_cast<uint8_t*>(pixels->buf)); });
   return sound;
 }
 
@@ -41,7 +40,8 @@ void blend(nb::handle array, size_t rows, size_t length, float own, float other)
     throw nb::value_error("the rows do not fit the array");
   }
   const auto work = [&] {
-    for (size_t at = 0; at < values.size(); at += rows * length) color::blend(&values[at], rows, length, own, other);
+    for (size_t at = 0; at < values.size(); at += rows * length)
+      color::blend(&values[at], rows, length, own, other);
   };
   values.size() < kLongLoop ? work() : without_gil(work);
 }

@@ -2,8 +2,8 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/python.h"
-#include "io/file.h"
 #include "core/planes.h"
+#include "io/file.h"
 
 namespace {
 

@@ -41,18 +41,32 @@ class Numbers {
 };
 
 // The rows of a table's state, which Python reads as a NumPy array. stoker.plan.table says what they mean.
-enum State { kWidth, kHeight, kChannels, kFloats, kBgr, kFrames, kNormalization, kRaw, kGray, kFailed, kErased, kStates };
+enum State {
+  kWidth,
+  kHeight,
+  kChannels,
+  kFloats,
+  kBgr,
+  kFrames,
+  kNormalization,
+  kRaw,
+  kGray,
+  kFailed,
+  kErased,
+  kStates
+};
 
 class Table {
  public:
   struct Row {
     render::Plan plan{1, 1};
-    std::vector<color::Erasure> erasures;  // of the normalised image
-    std::vector<render::Step> earlier;     // that have been carried out
+    std::vector<color::Erasure> erasures;     // of the normalised image
+    std::vector<render::Step> earlier;        // that have been carried out
     int source_width = 0, source_height = 0;  // 0 once the user's code has changed the size
   };
 
-  Table(nb::handle state, std::vector<Row> rows) : state_(state, kStates * rows.size()), rows_(std::move(rows)) {}
+  Table(nb::handle state, std::vector<Row> rows)
+      : state_(state, kStates * rows.size()), rows_(std::move(rows)) {}
 
   size_t size() const { return rows_.size(); }
   int64_t& at(State state, size_t row) const { return state_[state * size() + row]; }

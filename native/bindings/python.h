@@ -41,7 +41,8 @@ class Column {
     }
     const Exported& array = array_.emplace(object, PyBUF_STRIDES | PyBUF_FORMAT);
     kind_ = array->format[0];
-    if (!std::strchr("lqLQd?", kind_) || array->ndim > 1 || (array->ndim == 1 && static_cast<size_t>(array->shape[0]) != count)) {
+    if (!std::strchr("lqLQd?", kind_) || array->ndim > 1 ||
+        (array->ndim == 1 && static_cast<size_t>(array->shape[0]) != count)) {
       throw nb::type_error("expected a number, or an array of 64-bit numbers with one for each row");
     }
     data_ = array.bytes().data;
@@ -58,7 +59,9 @@ class Column {
   int integer(size_t row) const { return static_cast<int>(std::fmin(std::fmax(real(row), -0x1p29), 0x1p29)); }
 
   uint64_t bits(size_t row) const {
-    return data_ && kind_ != 'd' && kind_ != '?' ? load<uint64_t>(at(row)) : static_cast<uint64_t>(std::fmin(std::fmax(real(row), 0), 0x1p63));
+    return data_ && kind_ != 'd' && kind_ != '?'
+               ? load<uint64_t>(at(row))
+               : static_cast<uint64_t>(std::fmin(std::fmax(real(row), 0), 0x1p63));
   }
 
   template <class Enum>

@@ -35,8 +35,8 @@ bool is_steady(nb::handle item) {
   return view->obj && (as_file(view->obj) || PyBytes_Check(view->obj)) && PyBuffer_IsContiguous(view, 'C');
 }
 
-nb::tuple read_items(io::Reader& reader, const nb::list& items, nb::handle span_type, const Turn& turn, bool are_images,
-                     size_t budget, size_t least) {
+nb::tuple read_items(io::Reader& reader, const nb::list& items, nb::handle span_type, const Turn& turn,
+                     bool are_images, size_t budget, size_t least) {
   const nb::list results = nb::steal<nb::list>(PyList_GetSlice(items.ptr(), 0, PY_SSIZE_T_MAX));
   std::vector<io::Read> reads;
   std::vector<Wanted> wanted;
@@ -79,7 +79,8 @@ nb::tuple read_items(io::Reader& reader, const nb::list& items, nb::handle span_
   if (!reads.empty()) without_gil([&] { done = reader.read(reads, turn, budget, least); });
 
   const size_t end = done < wanted.size() ? wanted[done].row : items.size();
-  if (PyList_SetSlice(results.ptr(), static_cast<Py_ssize_t>(end), PY_SSIZE_T_MAX, nullptr) != 0) throw nb::python_error();
+  if (PyList_SetSlice(results.ptr(), static_cast<Py_ssize_t>(end), PY_SSIZE_T_MAX, nullptr) != 0)
+    throw nb::python_error();
   nb::list doubtful;
   double seconds = 0;
   for (size_t i = 0; i < done; ++i) {
@@ -89,7 +90,8 @@ nb::tuple read_items(io::Reader& reader, const nb::list& items, nb::handle span_
     file->modified_ns = read.modified_ns;
     seconds += read.seconds;
     bytes += read.path ? file->bytes.size : 0;
-    if (read.is_range && (file->error || file->bytes.size != read.count || read.file_size != file_size || read.modified_ns != modified_ns)) {
+    if (read.is_range && (file->error || file->bytes.size != read.count || read.file_size != file_size ||
+                          read.modified_ns != modified_ns)) {
       doubtful.append(row);
     }
   }
@@ -127,16 +129,20 @@ int export_file(PyObject* self, Py_buffer* view, int flags) {
 
 }  // namespace
 
-File* as_file(nb::handle object) { return Py_TYPE(object.ptr()) == file_type ? nb::inst_ptr<File>(object) : nullptr; }
+File* as_file(nb::handle object) {
+  return Py_TYPE(object.ptr()) == file_type ? nb::inst_ptr<File>(object) : nullptr;
+}
 
 void bind_read(nb::module_& module) {
   static PyType_Slot file_slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(export_file)}, {0, nullptr}};
-  static PyType_Slot mapping_slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(export_mapping)}, {0, nullptr}};
+  static PyType_Slot mapping_slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(export_mapping)},
+                                        {0, nullptr}};
   const auto file =
       nb::class_<File>(module, "File", nb::type_slots(file_slots))
           .def_prop_ro("error", [](const File& self) { return self.error; })
           .def_prop_ro("is_jpeg", [](const File& self) { return self.header.has_value(); })
-          .def_prop_ro("may_be_turned", [](const File& self) { return self.header && self.header->may_be_turned; })
+          .def_prop_ro("may_be_turned",
+                       [](const File& self) { return self.header && self.header->may_be_turned; })
           .def_rw("orientation", &File::orientation)
           .def_ro("file_size", &File::file_size)
           .def_ro("modified_ns", &File::modified_ns);

@@ -1,4 +1,5 @@
-// Renders tables of plans into targets. A call takes a whole batch, so that the GIL changes hands once for it.
+// Renders tables of plans into targets. A call takes a whole batch, so that the GIL changes hands once for
+// it.
 #include <nanobind/stl/vector.h>
 
 #include <deque>
@@ -12,7 +13,8 @@
 namespace stoker::bindings {
 namespace {
 
-// Less work than this is done in the caller's thread, and a thread claims about this much, in pixels of arrays.
+// Less work than this is done in the caller's thread, and a thread claims about this much, in pixels of
+// arrays.
 constexpr size_t kInlinePixels = 1 << 19, kClaimPixels = 1 << 16;
 // A place in the seek cache is a segment's number, then the size, then the offset.
 constexpr int kOffsetBits = 26, kSizeBits = 22;
@@ -39,7 +41,6 @@ class Fields {
   T next() {
     return nb::cast<T>(object());
   }
-
 
  private:
   nb::handle tuple_;
@@ -68,10 +69,11 @@ color::Yuv to_frame(nb::handle tuple, std::deque<Exported>& arrays) {
 // One call's work. All that needs the GIL is done in gathering it.
 class Batch {
  public:
-  Batch(const nb::list& sources, nb::handle cache) : sources_(sources), cache_(cache), job_of_(sources.size(), -1) {}
+  Batch(const nb::list& sources, nb::handle cache)
+      : sources_(sources), cache_(cache), job_of_(sources.size(), -1) {}
 
-  // (table, normalizations, target, count, sources, rows, images): each row of the table that has not failed goes
-  // from its source into that image of the target.
+  // (table, normalizations, target, count, sources, rows, images): each row of the table that has not failed
+  // goes from its source into that image of the target.
   void add(nb::handle tuple) {
     Fields f(tuple);
     const Table& table = f.next<const Table&>();
@@ -84,10 +86,12 @@ class Batch {
     for (size_t i = 0; i < count; ++i) {
       const size_t row = rows.below(i, table.size()), number = table.at(kNormalization, row);
       if (table.at(kFailed, row)) continue;
-      if (number && !known.at(number).scale) known[number] = to_normalization(normalizations[number - 1], target);
+      if (number && !known.at(number).scale)
+        known[number] = to_normalization(normalizations[number - 1], target);
       Source& source = source_of(sources.below(i, job_of_.size()));
       source.job.gray = table.at(kGray, row);
-      outputs_.push_back({&table.row(row), &target, static_cast<int>(images.below(i, target.images)), known[number], source.last});
+      outputs_.push_back({&table.row(row), &target, static_cast<int>(images.below(i, target.images)),
+                          known[number], source.last});
       source.last = static_cast<int>(outputs_.size()) - 1;
       pixels_ += static_cast<size_t>(target.width) * target.height;
     }
@@ -215,7 +219,8 @@ class Batch {
   color::Normalization to_normalization(nb::handle tuple, const color::Target& target) {
     Fields f(tuple);
     const nb::handle given_mean = f.object();
-    const auto &scale = factors_.emplace_back(f.next<std::vector<float>>()), &shift = factors_.emplace_back(f.next<std::vector<float>>());
+    const auto &scale = factors_.emplace_back(f.next<std::vector<float>>()),
+               &shift = factors_.emplace_back(f.next<std::vector<float>>());
     if (scale.size() != static_cast<size_t>(target.channels) || shift.size() != scale.size()) {
       throw nb::value_error("a normalization does not fit its target");
     }
@@ -226,7 +231,8 @@ class Batch {
         (mean->strides[2] != 4 && target.width > 1)) {
       throw nb::value_error("a mean does not fit its target");
     }
-    return {scale.data(), shift.data(), static_cast<const float*>(mean->buf), mean->strides[0] / 4, mean->strides[1] / 4};
+    return {scale.data(), shift.data(), static_cast<const float*>(mean->buf), mean->strides[0] / 4,
+            mean->strides[1] / 4};
   }
 
   const nb::list& sources_;
@@ -242,21 +248,22 @@ class Batch {
   bool decodes_ = false;
 };
 
-nb::tuple render_batch(const nb::list& sources, const nb::list& outputs, Pool* pool, const Turn& turn, nb::handle cache,
-                       bool wants_entries, bool drafts) {
+nb::tuple render_batch(const nb::list& sources, const nb::list& outputs, Pool* pool, const Turn& turn,
+                       nb::handle cache, bool wants_entries, bool drafts) {
   Batch batch(sources, cache);
   for (const nb::handle output : outputs) batch.add(output);
   return batch.run(pool, turn, wants_entries, drafts);
 }
 
-void make_target(Target* self, nb::handle array, int width, int height, int channels, bool interleaved, int dtype,
-                 bool reversed, int depth) {
+void make_target(Target* self, nb::handle array, int width, int height, int channels, bool interleaved,
+                 int dtype, bool reversed, int depth) {
   auto exported = std::make_unique<Exported>(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   const Exported& view = *exported;
-  if (dtype < 0 || dtype > static_cast<int>(color::DType::bfloat16) || width < 1 || height < 1 || channels < 1 || int64_t{width} * height > kMaxPixels) {
+  if (dtype < 0 || dtype > static_cast<int>(color::DType::bfloat16) || width < 1 || height < 1 ||
+      channels < 1 || int64_t{width} * height > kMaxPixels) {
     throw nb::value_error("a target has pixels and a known type");
   }
-  color::Target target{static_cast<uint8_t*>(view->buf), 0, width, height, channels, interleaved, reversed,
+  color::Target target{static_cast<uint8_t*>(view->buf), 0,    width, height, channels, interleaved, reversed,
                        static_cast<color::DType>(dtype), depth};
   target.images = static_cast<int>(std::min<size_t>(view->len / target.image_size(), INT_MAX));
   if (depth < 1 || target.images % depth || (interleaved && depth > 1) ||
@@ -266,7 +273,8 @@ void make_target(Target* self, nb::handle array, int width, int height, int chan
   new (self) Target{target, std::move(exported)};
 }
 
-void fill_target(const Target& self, nb::handle pixels, const std::vector<float>& scale, const std::vector<float>& shift) {
+void fill_target(const Target& self, nb::handle pixels, const std::vector<float>& scale,
+                 const std::vector<float>& shift) {
   const Exported exported(pixels, PyBUF_C_CONTIGUOUS);
   const color::Target& target = self.target;
   const size_t value_size = size_of(target.dtype), channels = target.channels;
@@ -288,7 +296,8 @@ void fill_target(const Target& self, nb::handle pixels, const std::vector<float>
 
 void bind_render(nb::module_& module) {
   nb::class_<Target>(module, "Target").def("__init__", &make_target).def("fill", &fill_target);
-  module.def("render", &render_batch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  module.def("render", &render_batch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg());
 }
 
 }  // namespace stoker::bindings

@@ -24,7 +24,8 @@ std::string size_text(int width, int height) { return std::to_string(width) + "x
 std::string size_fault(int width, int height) {
   if (width >= 1 && height >= 1 && int64_t{width} * height <= kMaxPixels) return {};
   static_assert(kMaxPixels == 178'956'970);
-  return "the result would be " + size_text(width, height) + ", and it must have from 1 to 178,956,970 pixels";
+  return "the result would be " + size_text(width, height) +
+         ", and it must have from 1 to 178,956,970 pixels";
 }
 
 void need_bytes(const Table& table, size_t row) {
@@ -35,21 +36,24 @@ void need_bytes(const Table& table, size_t row) {
   }
 }
 
-bool is_reversed(const Table& table, size_t row) { return table.at(kBgr, row) && table.at(kChannels, row) == 3; }
+bool is_reversed(const Table& table, size_t row) {
+  return table.at(kBgr, row) && table.at(kChannels, row) == 3;
+}
 
 float level_of(const Table& table, size_t row, const char* name, const Levels& levels, size_t channel) {
   const size_t channels = table.at(kChannels, row);
   if (levels.size() == 1) return levels[0];
   if (levels.size() != channels || !channels) {
-    throw PlanError(std::string(name) + " has " + std::to_string(levels.size()) + " values, and the image has " +
-                    std::to_string(channels) + " channels");
+    throw PlanError(std::string(name) + " has " + std::to_string(levels.size()) +
+                    " values, and the image has " + std::to_string(channels) + " channels");
   }
   return levels[is_reversed(table, row) ? 2 - channel % 3 : channel % channels];
 }
 
 Fill fill_of(const Table& table, size_t row, const Levels& levels) {
   Fill fill;
-  for (size_t c = 0; c < fill.size(); ++c) fill[c] = std::clamp(level_of(table, row, "fill", levels, c), 0.0f, 255.0f);
+  for (size_t c = 0; c < fill.size(); ++c)
+    fill[c] = std::clamp(level_of(table, row, "fill", levels, c), 0.0f, 255.0f);
   return fill;
 }
 
@@ -57,10 +61,14 @@ Fill fill_of(const Table& table, size_t row, const Levels& levels) {
 class Selection {
  public:
   Selection(Table& table, nb::handle rows)
-      : count(rows.is_none() ? table.size() : PyLong_Check(rows.ptr()) ? 1 : nb::len(rows)), table_(table), rows_(rows, count) {}
+      : count(rows.is_none()             ? table.size()
+              : PyLong_Check(rows.ptr()) ? 1
+                                         : nb::len(rows)),
+        table_(table),
+        rows_(rows, count) {}
 
-  // Calls change(its place among the chosen, the row, its plan) for each that has not failed. That returns why the
-  // row fails, or nothing. The result lists the (row, why) of those.
+  // Calls change(its place among the chosen, the row, its plan) for each that has not failed. That returns
+  // why the row fails, or nothing. The result lists the (row, why) of those.
   template <class Change>
   nb::list each(Change change) const {
     nb::list faults;
@@ -68,7 +76,8 @@ class Selection {
       const size_t row = rows_.below(i, table_.size());
       if (table_.at(kFailed, row)) continue;
       render::Plan& plan = table_.rows()[row].plan;
-      if (const std::string why = change(i, row, plan); !why.empty()) faults.append(nb::make_tuple(row, why.c_str()));
+      if (const std::string why = change(i, row, plan); !why.empty())
+        faults.append(nb::make_tuple(row, why.c_str()));
       table_.at(kWidth, row) = plan.width();
       table_.at(kHeight, row) = plan.height();
     }
@@ -84,7 +93,8 @@ class Selection {
   Numbers rows_;
 };
 
-nb::list crop(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle widths, nb::handle heights) {
+nb::list crop(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle widths,
+              nb::handle heights) {
   const Selection chosen(table, rows);
   const Column left = chosen(lefts), top = chosen(tops), width = chosen(widths), height = chosen(heights);
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) {
@@ -105,22 +115,26 @@ nb::list flip(Table& table, nb::handle rows, bool vertical, nb::handle wheres) {
   });
 }
 
-nb::list resize(Table& table, nb::handle rows, nb::handle widths, nb::handle heights, nb::handle filters, bool antialias) {
+nb::list resize(Table& table, nb::handle rows, nb::handle widths, nb::handle heights, nb::handle filters,
+                bool antialias) {
   const Selection chosen(table, rows);
   const Column width = chosen(widths), height = chosen(heights), filter = chosen(filters);
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) {
     need_bytes(table, row);
     std::string why = size_fault(width.integer(i), height.integer(i));
-    if (why.empty()) plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::lanczos), antialias, table.account);
+    if (why.empty())
+      plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::lanczos), antialias,
+                  table.account);
     return why;
   });
 }
 
 // A negative amount crops, before the others pad.
-nb::list pad(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle rights, nb::handle bottoms,
-             nb::handle borders, const Levels& levels) {
+nb::list pad(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle rights,
+             nb::handle bottoms, nb::handle borders, const Levels& levels) {
   const Selection chosen(table, rows);
-  const Column sides[] = {chosen(lefts), chosen(tops), chosen(rights), chosen(bottoms)}, border = chosen(borders);
+  const Column sides[] = {chosen(lefts), chosen(tops), chosen(rights), chosen(bottoms)},
+               border = chosen(borders);
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) {
     int less[4], more[4];
     for (int side = 0; side < 4; ++side) {
@@ -134,7 +148,8 @@ nb::list pad(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, n
     if (kept.width < plan.width() || kept.height < plan.height()) plan.crop(kept, table.account);
     if (width > kept.width || height > kept.height) {
       need_bytes(table, row);
-      plan.pad(more[0], more[1], more[2], more[3], border.choice(i, resample::Border::symmetric), fill_of(table, row, levels), table.account);
+      plan.pad(more[0], more[1], more[2], more[3], border.choice(i, resample::Border::symmetric),
+               fill_of(table, row, levels), table.account);
     }
     return why;
   });
@@ -148,7 +163,11 @@ nb::list warp(Table& table, nb::handle rows, const nb::tuple& matrices, nb::hand
   const Column matrix[] = {term(0), term(1), term(2), term(3), term(4), term(5)};
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) {
     need_bytes(table, row);
-    resample::Warp step{{}, width.integer(i), height.integer(i), filter.choice(i, Filter::bicubic), fill_of(table, row, levels)};
+    resample::Warp step{{},
+                        width.integer(i),
+                        height.integer(i),
+                        filter.choice(i, Filter::bicubic),
+                        fill_of(table, row, levels)};
     std::string why = size_fault(step.width, step.height);
     for (size_t at = 0; at < step.matrix.size(); ++at) {
       if (!std::isfinite(step.matrix[at] = matrix[at].real(i))) why = "the warp's matrix is not finite";
@@ -171,31 +190,40 @@ nb::list blur(Table& table, nb::handle rows, int radius_x, int radius_y, nb::han
 }
 
 // A negative tone leaves its row as it is.
-nb::list adjust(Table& table, nb::handle rows, nb::handle tones, nb::handle amounts, nb::handle seconds, nb::handle thirds) {
+nb::list adjust(Table& table, nb::handle rows, nb::handle tones, nb::handle amounts, nb::handle seconds,
+                nb::handle thirds) {
   const Selection chosen(table, rows);
-  const Column tone = chosen(tones), amount = chosen(amounts), second = chosen(seconds), third = chosen(thirds);
+  const Column tone = chosen(tones), amount = chosen(amounts), second = chosen(seconds),
+               third = chosen(thirds);
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) -> std::string {
     if (tone.integer(i) < 0) return {};
     if (const int64_t channels = table.at(kChannels, row); channels != 1 && channels != 3)
       return "colours can be changed in 1 or 3 channels, and the image has " + std::to_string(channels);
     need_bytes(table, row);
     if (!std::isfinite(amount.real(i) + second.real(i) + third.real(i))) return "the amount is not finite";
-    plan.add({color::Adjustment{tone.choice(i, color::Tone::offset), amount.real(i), second.real(i), third.real(i)}, table.account});
+    plan.add({color::Adjustment{tone.choice(i, color::Tone::offset), amount.real(i), second.real(i),
+                                third.real(i)},
+              table.account});
     return {};
   });
 }
 
 // A negative width leaves its row as it is. No levels means noise.
-nb::list erase(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle widths, nb::handle heights,
-               const Levels& levels, nb::handle seeds) {
+nb::list erase(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops, nb::handle widths,
+               nb::handle heights, const Levels& levels, nb::handle seeds) {
   const Selection chosen(table, rows);
-  const Column left = chosen(lefts), top = chosen(tops), width = chosen(widths), height = chosen(heights), seed = chosen(seeds);
+  const Column left = chosen(lefts), top = chosen(tops), width = chosen(widths), height = chosen(heights),
+               seed = chosen(seeds);
   return chosen.each([&](size_t i, size_t row, render::Plan& plan) -> std::string {
     if (width.integer(i) < 0) return {};
     color::Erasure erasure{{left.integer(i), top.integer(i), width.integer(i), height.integer(i)},
-                           static_cast<int>(table.at(kChannels, row)), {}, seed.bits(i), table.account};
+                           static_cast<int>(table.at(kChannels, row)),
+                           {},
+                           seed.bits(i),
+                           table.account};
     if (!erasure.fits(plan.width(), plan.height(), erasure.channels)) return "the box lies outside the image";
-    for (int c = 0; c < erasure.channels && !levels.empty(); ++c) erasure.values.push_back(level_of(table, row, "value", levels, c));
+    for (int c = 0; c < erasure.channels && !levels.empty(); ++c)
+      erasure.values.push_back(level_of(table, row, "value", levels, c));
     if (table.at(kFloats, row)) {
       plan.close();
       table.rows()[row].erasures.push_back(std::move(erasure));
@@ -207,7 +235,8 @@ nb::list erase(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops,
   });
 }
 
-nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, bool orients, bool channels_last) {
+nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, bool orients,
+                   bool channels_last) {
   if (sources.size() != table.size()) throw nb::value_error("a table needs a source for each row");
   const Column color_of(colors, table.size());
   std::fill_n(&table.at(kWidth, 0), kStates * table.size(), 0);
@@ -274,7 +303,8 @@ nb::list kinds(const Table& table) {
     kind[kBgr] = is_reversed(table, row);
     if (table.at(kRaw, row)) kind[kNormalization] = 0;
     if (kind == std::exchange(last, kind)) continue;
-    found.append(nb::make_tuple(row, kind[0], kind[1], kind[2], kind[3] != 0, kind[4] != 0, kind[5], kind[6]));
+    found.append(
+        nb::make_tuple(row, kind[0], kind[1], kind[2], kind[3] != 0, kind[4] != 0, kind[5], kind[6]));
   }
   return found;
 }
@@ -285,7 +315,9 @@ nb::list erasures(const Table& table, size_t row) {
   for (const color::Erasure& erasure : table.row(row).erasures) {
     const std::vector<float>& values = erasure.values.empty() ? eraser.noise(erasure) : erasure.values;
     const Rect& box = erasure.box;
-    if (!box.empty()) found.append(nb::make_tuple(box.x, box.y, box.width, box.height, nb::bytes(values.data(), 4 * values.size())));
+    if (!box.empty())
+      found.append(
+          nb::make_tuple(box.x, box.y, box.width, box.height, nb::bytes(values.data(), 4 * values.size())));
   }
   return found;
 }
@@ -298,14 +330,17 @@ nb::bytes geometry_steps(const Table& table) {
   for (size_t number = 0; number < table.size(); ++number) {
     const Table::Row& row = table.row(number);
     if (!row.source_width || !table.at(kChannels, number)) continue;
-    const auto add = [&](auto... values) { records.push_back({static_cast<double>(number), static_cast<double>(values)...}); };
+    const auto add = [&](auto... values) {
+      records.push_back({static_cast<double>(number), static_cast<double>(values)...});
+    };
     add(0, row.source_width, row.source_height);
     for (const auto* steps : {&row.earlier, &row.plan.steps()}) {
       for (const render::Step& step : *steps) {
         if (const auto* window = std::get_if<resample::Window>(&step.action)) {
           const resample::Axis &x = window->x, &y = window->y;
-          add(1, x.start, x.length, x.mirror_in, x.resized, x.kept_start, x.kept, x.mirror_out, x.offset, x.size,
-              y.start, y.length, y.mirror_in, y.resized, y.kept_start, y.kept, y.mirror_out, y.offset, y.size);
+          add(1, x.start, x.length, x.mirror_in, x.resized, x.kept_start, x.kept, x.mirror_out, x.offset,
+              x.size, y.start, y.length, y.mirror_in, y.resized, y.kept_start, y.kept, y.mirror_out, y.offset,
+              y.size);
         } else if (const auto* moved = std::get_if<resample::Warp>(&step.action)) {
           const auto& m = moved->matrix;
           add(2, moved->width, moved->height, m[0], m[1], m[2], m[3], m[4], m[5]);
@@ -320,12 +355,18 @@ nb::bytes geometry_steps(const Table& table) {
 
 bool as_pixels(const Exported& array, color::Strided& pixels) {
   const bool has_channels = array->ndim == 3;
-  if ((!has_channels && array->ndim != 2) || (array->itemsize != 1 && array->itemsize != 4) || array->len == 0 ||
-      array->shape[0] * array->shape[1] > INT_MAX || (has_channels && array->shape[2] > INT_MAX)) {
+  if ((!has_channels && array->ndim != 2) || (array->itemsize != 1 && array->itemsize != 4) ||
+      array->len == 0 || array->shape[0] * array->shape[1] > INT_MAX ||
+      (has_channels && array->shape[2] > INT_MAX)) {
     return false;
   }
-  pixels = {array.bytes().data, array->strides[1], array->strides[0], has_channels ? array->strides[2] : 0,
-            static_cast<int>(array->shape[1]), static_cast<int>(array->shape[0]), has_channels ? static_cast<int>(array->shape[2]) : 1};
+  pixels = {array.bytes().data,
+            array->strides[1],
+            array->strides[0],
+            has_channels ? array->strides[2] : 0,
+            static_cast<int>(array->shape[1]),
+            static_cast<int>(array->shape[0]),
+            has_channels ? static_cast<int>(array->shape[2]) : 1};
   return true;
 }
 
@@ -334,7 +375,8 @@ void bind_table(nb::module_& module) {
   const auto rows = nb::arg().none();
   const nb::arg any;
   nb::class_<Table>(module, "Table")
-      .def("__init__", [](Table* self, nb::handle state, size_t count) { new (self) Table(state, std::vector<Table::Row>(count)); })
+      .def("__init__", [](Table* self, nb::handle state,
+                          size_t count) { new (self) Table(state, std::vector<Table::Row>(count)); })
       .def("__init__",
            [](Table* self, nb::handle state, Table& other) {
              for (Table::Row& row : other.rows()) row.plan.close();

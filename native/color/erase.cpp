@@ -63,7 +63,8 @@ Planes Eraser::erase(const Erasure& erasure, const Planes& in, Buffer& memory) {
 
 void Eraser::erase(const Erasure& erasure, const Target& target, int image) {
   const Rect& box = erasure.box;
-  const size_t channels = target.channels, size = size_of(target.dtype), step = target.interleaved ? channels : 1;
+  const size_t channels = target.channels, size = size_of(target.dtype),
+               step = target.interleaved ? channels : 1;
   const float* values = erasure.values.empty() ? noise(erasure).data() : nullptr;
   for (size_t c = 0; c < channels && !box.empty(); ++c) {
     const size_t stored = target.reversed ? channels - 1 - c : c;
@@ -71,7 +72,8 @@ void Eraser::erase(const Erasure& erasure, const Target& target, int image) {
     row_.assign(box.width, values ? 0 : erasure.values[c]);
     for (size_t y = 0; y < static_cast<size_t>(box.height); ++y) {
       for (size_t x = 0; values && x < row_.size(); ++x) row_[x] = values[(y * box.width + x) * channels + c];
-      put_floats(row_.data(), row_.size(), target.dtype, step, plane + ((box.y + y) * target.width + box.x) * step * size);
+      put_floats(row_.data(), row_.size(), target.dtype, step,
+                 plane + ((box.y + y) * target.width + box.x) * step * size);
     }
   }
 }

@@ -161,7 +161,8 @@ void Store::put_image(const uint8_t* pixels) const {
 void Store::put_centred(int y, int count, int channel, const uint8_t* values, ptrdiff_t stride,
                         bool mirrored) const {
   if (target_.reversed) channel = target_.channels - 1 - channel;
-  const float* mean = normalization_.mean + channel * normalization_.channel_stride + y * normalization_.row_stride;
+  const float* mean =
+      normalization_.mean + channel * normalization_.channel_stride + y * normalization_.row_stride;
   float* out = reinterpret_cast<float*>(image_ + channel * target_.channel_stride()) +
                static_cast<size_t>(y) * target_.width;
   const CentredRows rows{values,

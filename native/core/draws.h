@@ -24,7 +24,8 @@ class Draws {
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
 
   // Two whole sides whose product is uniform in area * scale, and whose quotient is log-uniform in ratio.
-  std::pair<double, double> sides(double area, std::pair<double, double> scale, std::pair<double, double> ratio) {
+  std::pair<double, double> sides(double area, std::pair<double, double> scale,
+                                  std::pair<double, double> ratio) {
     const double product = area * uniform(scale.first, scale.second);
     const double quotient = ratio.first * std::pow(ratio.second / ratio.first, uniform());
     return {std::nearbyint(std::sqrt(product * quotient)), std::nearbyint(std::sqrt(product / quotient))};

@@ -118,7 +118,8 @@ void Pool::stop(double patience) {
   shared_->stopping = true;
   while (!shared_->queue.empty()) shared_->withdraw(*shared_->queue.back());
   shared_->wanted.notify_all();
-  shared_->gone.wait_for(lock, std::chrono::duration<double>(patience), [&] { return shared_->threads == 0; });
+  shared_->gone.wait_for(lock, std::chrono::duration<double>(patience),
+                         [&] { return shared_->threads == 0; });
 }
 
 }  // namespace stoker

@@ -26,8 +26,8 @@ class Pool {
   Pool& operator=(const Pool&) = delete;
   ~Pool() { stop(0); }
 
-  // Waits until the rows from `first` up to `end` are done, in runs of `grain`, or until a run returns false or
-  // the turn is cancelled. Returns where the rows done end, and throws what a run threw.
+  // Waits until the rows from `first` up to `end` are done, in runs of `grain`, or until a run returns false
+  // or the turn is cancelled. Returns where the rows done end, and throws what a run threw.
   size_t run(size_t first, size_t end, size_t grain, const Turn& turn, bool urgent, const Rows& rows);
 
   // Threads end after the run that they are in. It waits up to `patience` seconds for that.

@@ -1,8 +1,8 @@
 // An image file in memory, with what can be known of it before decoding.
 #pragma once
 
-#include "io/file.h"
 #include "core/hash.h"
+#include "io/file.h"
 #include "jpeg/header.h"
 
 namespace stoker::io {

@@ -9,7 +9,8 @@ namespace {
 
 // A read waited if it took longer than copying its bytes would, with room for page faults.
 constexpr double kPromptSeconds = 200e-6, kSecondsPerByte = 2e-9;
-// It takes three waits close together, or one read in sixteen for long, so a thread that is preempted is no cause.
+// It takes three waits close together, or one read in sixteen for long, so a thread that is preempted is no
+// cause.
 constexpr int kPerWait = 16, kSlowFrom = 40, kMostWaits = 128;
 constexpr size_t kGrain = 4, kInlineBytes = size_t{1} << 20;
 
@@ -35,7 +36,9 @@ size_t Reader::read(std::vector<Read>& reads, const Turn& turn, size_t budget, s
   const auto read_one = [&](size_t i) {
     Read& read = reads[i];
     const auto start = std::chrono::steady_clock::now();
-    const auto elapsed = [=] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
+    const auto elapsed = [=] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
     if (read.path) {
       const std::shared_ptr<SharedFile> shared = std::move(files[i]);
       std::call_once(shared->opened, [&] { shared->file.emplace(read.path); });
@@ -62,7 +65,8 @@ size_t Reader::read(std::vector<Read>& reads, const Turn& turn, size_t budget, s
       for (size_t i = first; i < end; ++i) read_one(i);
       return wants_more(end) && (waits || !is_slow_ || waiters_.most_threads() == 0);
     };
-    const size_t reached = (waits ? waiters_ : decoders_).run(done, reads.size(), is_slow_ ? 1 : kGrain, turn, !waits, rows);
+    const size_t reached =
+        (waits ? waiters_ : decoders_).run(done, reads.size(), is_slow_ ? 1 : kGrain, turn, !waits, rows);
     if (reached == done) break;  // cancelled
     done = reached;
   }

@@ -33,7 +33,9 @@ STOKER_INLINE void copy_row(const uint8_t* in, int count, bool mirrored, uint8_t
 }  // namespace
 
 bool is_small_copy(const resample::Window& window) {
-  const auto copies = [](const resample::Axis& axis) { return axis.length == axis.resized && !axis.mirror_in; };
+  const auto copies = [](const resample::Axis& axis) {
+    return axis.length == axis.resized && !axis.mirror_in;
+  };
   return copies(window.x) && copies(window.y) && window.border == resample::Border::constant &&
          window.x.size * window.y.size <= kSmallArea;
 }
@@ -48,7 +50,8 @@ Planes copy_window(const Planes& source, const resample::Window& window, Buffer&
   Planes out = Planes::allocate(memory, window.x.size, window.y.size, source.channels);
   out.stride = out.width;
   for (int c = 0; c < out.channels; ++c) {
-    if (x.count < out.width || y.count < out.height) std::memset(out.plane[c], window.fill[c], out.stride * out.height);
+    if (x.count < out.width || y.count < out.height)
+      std::memset(out.plane[c], window.fill[c], out.stride * out.height);
     if (x.count == 0 || y.count == 0) continue;
     const bool mirrored = window.x.mirror_out, upended = window.y.mirror_out;
     const ptrdiff_t step = static_cast<ptrdiff_t>(source.stride) * (upended ? -1 : 1), width = out.width;
@@ -69,13 +72,15 @@ void copy_floats(color::Strided source, const Output& output, Buffer& scratch) {
     if (!window || !window->x.only_crops() || !window->y.only_crops()) {
       throw std::invalid_argument("floats can only be cropped and mirrored");
     }
-    for (const auto& [axis, stride] : {std::pair{&window->x, &source.x_stride}, {&window->y, &source.y_stride}}) {
+    for (const auto& [axis, stride] :
+         {std::pair{&window->x, &source.x_stride}, {&window->y, &source.y_stride}}) {
       source.data += (axis->first_shown() + (axis->mirror_out ? axis->size - 1 : 0)) * *stride;
       if (axis->mirror_out) *stride = -*stride;
     }
   }
   const color::Normalization& normalization = output.normalization;
-  const ptrdiff_t width = target.width, size = size_of(target.dtype), step = target.interleaved ? target.channels : 1;
+  const ptrdiff_t width = target.width, size = size_of(target.dtype),
+                  step = target.interleaved ? target.channels : 1;
   float* row = scratch.reserve<float>(width);
   for (int c = 0; c < target.channels; ++c) {
     const uint8_t* in = source.data + (target.reversed ? target.channels - 1 - c : c) * source.channel_stride;
@@ -84,10 +89,12 @@ void copy_floats(color::Strided source, const Output& output, Buffer& scratch) {
       if (source.x_stride == sizeof(float)) {
         std::memcpy(row, in + y * source.y_stride, width * sizeof(float));
       } else {
-        for (ptrdiff_t x = 0; x < width; ++x) row[x] = load<float>(in + y * source.y_stride + x * source.x_stride);
+        for (ptrdiff_t x = 0; x < width; ++x)
+          row[x] = load<float>(in + y * source.y_stride + x * source.x_stride);
       }
       if (normalization.mean) {
-        const float* mean = normalization.mean + c * normalization.channel_stride + y * normalization.row_stride;
+        const float* mean =
+            normalization.mean + c * normalization.channel_stride + y * normalization.row_stride;
         for (ptrdiff_t x = 0; x < width; ++x) row[x] -= mean[x];
       }
       if (normalization.scale) {

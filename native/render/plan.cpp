@@ -70,7 +70,8 @@ void Plan::add(Step step) {
 Window& Plan::window(bool reuses, size_t account) {
   if (!is_open_ || !reuses) {
     const auto whole = [](int size) { return Axis{0, size, 0, size, 0, size, 0, 0, size}; };
-    steps_.push_back({Window{whole(width_), whole(height_), Filter::nearest, true, Border::constant, {}}, account});
+    steps_.push_back(
+        {Window{whole(width_), whole(height_), Filter::nearest, true, Border::constant, {}}, account});
     is_open_ = true;
     resizes_ = false;
   }

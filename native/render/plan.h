@@ -1,7 +1,7 @@
 // The steps that lead from one image to its output, worked out from its size alone.
 //
-// Crops, flips, one resize and one padding fold into a window, which is a single pass over the pixels. Anything
-// else closes the window and is a step of its own.
+// Crops, flips, one resize and one padding fold into a window, which is a single pass over the pixels.
+// Anything else closes the window and is a step of its own.
 #pragma once
 
 #include <variant>
@@ -33,7 +33,8 @@ class Plan {
   void crop(Rect box, size_t account);
   void flip(bool vertical, size_t account);
   void resize(int width, int height, resample::Filter filter, bool antialias, size_t account);
-  void pad(int left, int top, int right, int bottom, resample::Border border, const Fill& fill, size_t account);
+  void pad(int left, int top, int right, int bottom, resample::Border border, const Fill& fill,
+           size_t account);
   void add(Step step);
 
   // Nothing more folds into the steps so far.

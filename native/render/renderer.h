@@ -6,8 +6,8 @@
 #include "color/gather.h"
 #include "color/store.h"
 #include "color/yuv.h"
-#include "jpeg/decoder.h"
 #include "io/encoded.h"
+#include "jpeg/decoder.h"
 #include "render/plan.h"
 
 namespace stoker::render {
@@ -49,7 +49,8 @@ struct EntryPlace {
 };
 
 struct Job {
-  const io::Encoded* encoded = nullptr;  // with a header; or else `frame`, if that has a width; or else `array`
+  const io::Encoded* encoded =
+      nullptr;  // with a header; or else `frame`, if that has a width; or else `array`
   color::Yuv frame;
   color::Strided array;
   bool floats = false;  // `array` is float32, which can only be cropped and mirrored

@@ -7,9 +7,9 @@
 #include <iterator>
 #include <thread>
 
-#include "png/unfilter.h"
 #include "core/draws.h"
 #include "core/pool.h"
+#include "png/unfilter.h"
 #include "render/renderer.h"
 
 namespace {
@@ -53,13 +53,7 @@ int between(Draws& draws, int low, int high) { return low + static_cast<int>(dra
 
 Result run_once(const io::Encoded& file, const Program& program, const Content& entry) {
   static render::Renderer renderer;
-  color::Target target{nullptr,
-                       1,
-                       program.width,
-                       program.height,
-                       3,
-                       program.interleaved,
-                       false,
+  color::Target target{nullptr,      1, program.width, program.height, 3, program.interleaved, false,
                        program.dtype};
   const float scale[] = {0.017f, 0.5f, -300.0f}, shift[] = {-2.1f, 1e-6f, 7.0f};
   Result result;
@@ -204,12 +198,10 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
     const auto real = [&](double reach) { return (2 * draws.uniform() - 1) * reach; };
     const uint64_t kind = draws.below(7);
     if (kind < 3) {
-      const resample::Window window{random_axis(draws, program.width, kind > 0),
-                                    random_axis(draws, program.height, kind > 0),
-                                    static_cast<resample::Filter>(draws.below(6)),
-                                    draws.below(3) > 0,
-                                    static_cast<resample::Border>(draws.below(4)),
-                                    fill};
+      const resample::Window window{
+          random_axis(draws, program.width, kind > 0),   random_axis(draws, program.height, kind > 0),
+          static_cast<resample::Filter>(draws.below(6)), draws.below(3) > 0,
+          static_cast<resample::Border>(draws.below(4)), fill};
       program.steps.push_back({window});
       program.width = window.x.size;
       program.height = window.y.size;
@@ -271,12 +263,11 @@ void regions_of_frames_equal_the_whole(Draws& draws) {
                                3,
                                false,
                                false,
-                               color::DType::float32, 2};
+                               color::DType::float32,
+                               2};
     const float scale[] = {1, 1, 1}, none[3] = {};
-    job.outputs = {{crop(rect).steps,
-                    &target,
-                    1,
-                    {scale, none, mean.data(), static_cast<ptrdiff_t>(area), rect.width}}};
+    job.outputs = {
+        {crop(rect).steps, &target, 1, {scale, none, mean.data(), static_cast<ptrdiff_t>(area), rect.width}}};
     render::Stopwatch stopwatch;
     render::Renderer().run(job, stopwatch);
     return clip;
@@ -310,13 +301,25 @@ void plans_move_floats(Draws& draws) {
     step = -step;
   }
   std::vector<float> out(static_cast<size_t>(plan.width()) * plan.height() * channels);
-  const color::Target target{reinterpret_cast<uint8_t*>(out.data()), 1, plan.width(), plan.height(), channels,
-                             true, false, color::DType::float32};
+  const color::Target target{reinterpret_cast<uint8_t*>(out.data()),
+                             1,
+                             plan.width(),
+                             plan.height(),
+                             channels,
+                             true,
+                             false,
+                             color::DType::float32};
   const Rect box = random_rect(draws, plan.width(), plan.height());
   const std::vector<color::Erasure> erasures{{box, channels, std::vector<float>(channels, -1)}};
   render::Job job;
   job.floats = true;
-  job.array = {reinterpret_cast<const uint8_t*>(source.data()), 4 * channels, 4 * channels * width, 4, width, height, channels};
+  job.array = {reinterpret_cast<const uint8_t*>(source.data()),
+               4 * channels,
+               4 * channels * width,
+               4,
+               width,
+               height,
+               channels};
   job.outputs = {{plan.steps(), &target, 0, {}, &erasures}};
   render::Stopwatch stopwatch;
   render::Renderer().run(job, stopwatch);

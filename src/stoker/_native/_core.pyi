@@ -100,7 +100,7 @@ class Reader:
     def read(
         self, items: list[Any], span: type, turn: Turn, are_images: bool, budget: int, least: int, /
     ) -> tuple[list[Any], list[int], int, float]:
-        """The items with a `File` for each path, bytes and `span`; the spans to look into; the bytes read; the threads' seconds.
+        """The items with a `File` for each path, bytes and `span`; the spans to look into; bytes; seconds.
 
         A span is (location, offset, size), where `location.as_opened` is (path, size, modification time), or None if
         it is remote. Those to look into are remote, or did not find that file. The list ends early once there are

@@ -22,16 +22,15 @@ def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -
     timings, errors = findings.timings, findings.errors
     show_errors(errors)
     if holds_videos(source):
-        show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
+        others = len(source) - len(errors) - timings.cache_added - timings.cache_hits
+    show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
         return
+    others = len(source) - len(errors) - timings.cache_added - timings.cache_hits
     show_rows(
         [
             ("indexed now", f"{timings.cache_added:,}"),
             ("indexed before", f"{timings.cache_hits:,}"),
-            (
-                "not indexed",
-                f"{len(source) - len(errors) - timings.cache_added - timings.cache_hits:,} (small, or not baseline JPEG)",
-            ),
+            ("not indexed", f"{others:,} (small, or not baseline JPEG)"),
             ("bad", f"{len(errors):,}"),
             ("cache", f"{byte_size(sum(file.size for file in folder.files('seek')))} in {folder.path}"),
         ]

@@ -102,18 +102,9 @@ class Calls:
         if self._open.pop(call.number, None):
             _reaper().add(self._ray, call.copies, max([_TIME_TO_FINISH, *(3 * one for one in tuple(self._durations))]))
 
-    def in_order(self, arguments: Iterable[tuple[Any, ...]]) -> Iterator[worker.Reply]:
-        room = 2 * int(self._ray.cluster_resources().get("CPU", 0) // self._resources["CPU"])
-        waiting: deque[Call] = deque()
-        try:
-            for each in arguments:
-                waiting.append(self.send(*each))
-                if len(waiting) > min(max(room, 4), 256):
-                    yield self.answer(waiting.popleft())
-            while waiting:
-                yield self.answer(waiting.popleft())
-        finally:
-            self.close()
+    def room(self) -> int:
+        """How many calls keep the cluster busy."""
+        return min(max(2 * int(self._ray.cluster_resources().get("CPU", 0) // self._resources["CPU"]), 4), 256)
 
     def as_they_end(
         self, arguments: Iterable[tuple[Any, ...]], ask_to_end: Callable[[], object]

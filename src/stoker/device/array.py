@@ -150,10 +150,6 @@ class Array:
         state = ("unmapped", "mapped to read", "mapped to write")[self._state]
         return f"Array({self.dtype}{list(self.shape)}, {f'on {self.device.kind}, {state}' if self.device else 'host'})"
 
-    @classmethod
-    def _of(cls, values: NDArray[Any], device: Device) -> "Array":
-        return array_on(device, values)
-
     def _set(self, values: NDArray[Any]) -> None:
         if (values.shape, values.dtype) == (self.shape, self.dtype):
             self._host[...] = values
@@ -179,9 +175,6 @@ class Array:
         if self.device and self._state == _UNMAPPED and self._is_lent:
             self.device.download(self._memory, self._host)
             self.downloads += self._memory is not self._host
-
-    def _current(self) -> NDArray[Any]:
-        return current_values(self)
 
     def _view(self, kind: Any) -> NDArray[Any]:
         view: NDArray[Any] = self._host.view(kind)

@@ -1,1 +1,1 @@
-"""The engine: it makes the steps of a schedule ahead, in threads, processes or a cluster, and delivers them in order."""
+"""The engine: it makes a schedule's steps ahead, in threads, processes or a cluster, and delivers them in order."""

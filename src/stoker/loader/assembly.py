@@ -164,7 +164,7 @@ def _by_specs(table: Table, views: list[Table]) -> dict[tuple[ImageSpec | None, 
     specs: list[ImageSpec | None] = [None] * len(views)
     for row in range(count):
         for view, change in enumerate(changes):
-            specs[view] = change[row] if row in change else specs[view]  # noqa: SIM401
+            specs[view] = change.get(row, specs[view])
         if row not in bad:
             groups.setdefault(tuple(specs), []).append(row)
     return groups

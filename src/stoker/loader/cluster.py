@@ -159,7 +159,7 @@ class ClusterBatches(ClusterExecutor):
         step = request[0]
         for slot, error in outcome.errors:
             if error.index not in self._truly_bad:
-                alone = step._replace(request=step.request[slot : slot + 1].at([error.index]), pad=0)
+                alone = step._replace(request=step.request[slot : slot + 1].at([error.index or 0]), pad=0)
                 if not self._local.run(alone, Ticket()).errors:
                     raise unseen(error, node)
                 self._truly_bad.add(error.index)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from stoker.core.batch import Batch, each_in
+from stoker.core.batch import Batch, converted, each_in
 from stoker.core.errors import ConfigError
-from stoker.device.array import Array
+from stoker.device.array import Array, array_on, current_values
 from stoker.device.backends import Device, find_device
 from stoker.device.handoff import hand_off
 from stoker.loader.assembly import Made, Steps
@@ -61,6 +61,7 @@ class _Details:
         for spec, layout in self.images:
             _, scale, shift = spec.normalization or ((None, None, None) if spec.floats else (None, (1.0,), (0.0,)))
             looks.append(Look(layout, spec.bgr, scale, shift, self.classes))
+        batch = converted(batch, lambda value: current_values(value) if isinstance(value, Array) else value)
         return preview(batch, batch.valid, looks, most) if looks else None
 
 
@@ -126,7 +127,7 @@ def as_tuple(settings: Settings, batch: Any) -> Any:
 
 
 def _as_array(device: Device, value: Any) -> Any:
-    return Array._of(value, device) if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" else value
+    return array_on(device, value) if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" else value
 
 
 def _named(images: list[Any], specs: Sequence[ImageSpec]) -> dict[str, Any]:

@@ -27,9 +27,11 @@ _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 
 @dataclass
 class Holdings:
-    """Attributes:
-    classes: By their ids. A forked worker has the same, so what it sends back can name them.
-    uses_jax: JAX hangs in a forked process.
+    """What was found.
+
+    Attributes:
+        classes: By their ids. A forked worker has the same, so what it sends back can name them.
+        uses_jax: JAX hangs in a forked process.
     """
 
     generators: list[Any] = field(default_factory=list)
@@ -41,8 +43,8 @@ class Holdings:
         if self.stranded:
             raise ConfigError(
                 printable(
-                    f"{self.stranded[0]} is {self.stranded[1]}, which cannot reach a worker process. Create it at first "
-                    'use; or give threads=0, or executor="threads" if several threads may share it.'
+                    f"{self.stranded[0]} is {self.stranded[1]}, which cannot reach a worker process. Create it at "
+                    'first use; or give threads=0, or executor="threads" if several threads may share it.'
                 )
             )
 

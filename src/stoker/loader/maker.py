@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 
 
 class BatchMaker:
-    """A `Worker`. With `generators`, which the user's objects hold, it seeds those and the global ones for each sample."""
+    """A `Worker`. Given the `generators` that the user's objects hold, it seeds them and the global ones."""
 
     def __init__(
         self, settings: Settings, schedule: Schedule, threads: int, generators: Sequence[Any] | None, allocate: Allocate
@@ -98,11 +98,12 @@ class BatchMaker:
         settings, request, count = self.settings, step.request, len(step.request.indices)
         valid = np.frombuffer(bytearray(b"\1" * (count - step.pad) + b"\0" * step.pad), bool)
         fields: Any
+        geometry: Any
         if not assembly.errors and assembly.is_one_piece():
             [part] = assembly.parts
             index, values, geometry = request.indices.copy(), part.fields.values, [(part.steps, None)]
-            put_together = collate if isinstance(values, list) else collate_columns
-            fields = put_together(values, lambda row: Made(part, row, row).name, self._allocate)  # type: ignore[operator]
+            put_together: Any = collate if isinstance(values, list) else collate_columns
+            fields = put_together(values, lambda row: Made(part, row, row).name, self._allocate)
         else:
             valid[list(assembly.errors)] = False
             made = self._with_blanks(step, assembly, ticket)

@@ -168,7 +168,7 @@ class Pipeline:
             if isinstance(begun, SampleError):
                 sink.errors[rows.slot(row)] = begun
             elif isinstance(begun[0], Table):
-                _hand_over(*begun, sink, renderer)
+                _hand_over(begun[0], begun[1], sink, renderer)
             else:
                 waiting[row] = begun
                 held += 0 if begun[0].content is None else memoryview(begun[0].content).nbytes

@@ -62,7 +62,7 @@ class Settings:
 
     @cached_property
     def isolates(self) -> bool:
-        """Whether each worker has its own copy of the user's objects, and generators that are seeded for each sample."""
+        """Whether each worker has its own copy of the user's objects, with generators seeded for each sample."""
         return self.executor == "processes" or (self.executor is None and self.has_user_code)
 
     @cached_property

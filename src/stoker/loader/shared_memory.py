@@ -101,12 +101,8 @@ class Sender:
         if (number := next(free, None)) is None:
             number = self._count = self._count + 1
             size += size // 4  # pages that are never touched cost nothing, and batches may differ in size
-            # /dev/shm is only 64 MB in a container, and a memfd is not bound by it.
-            descriptor = self._new[number] = (
-                os.memfd_create("stoker") if sys.platform == "linux" else os.dup(tempfile.TemporaryFile().fileno())
-            )  # noqa: SIM115
-            os.ftruncate(descriptor, size)
-            self._segments[number] = np.frombuffer(_native.Mapping(descriptor, size), np.uint8)
+            self._new[number] = _new_file(size)
+            self._segments[number] = _mapped(self._new[number], size)
         self._taken[number] = self._segments[number].__array_interface__["data"][0]
         return number
 
@@ -122,7 +118,7 @@ class Receiver:
         for number, size in new:
             descriptor = reduction.recv_handle(self._connection)
             try:
-                self._segments[number] = np.frombuffer(_native.Mapping(descriptor, size), np.uint8)
+                self._segments[number] = _mapped(descriptor, size)
             finally:
                 os.close(descriptor)
         for number in dropped:
@@ -130,13 +126,27 @@ class Receiver:
         places += [rest] if type(rest) is tuple else []
         leases = {number: self._lease(self._segments[number]) for number in {place[0] for place in places}}
         arrays = [leases[number][offset : offset + size] for number, offset, size in places]
-        unpickler = _Unpickler(io.BytesIO(arrays.pop() if type(rest) is tuple else rest), buffers=arrays)
+        unpickler = _Unpickler(io.BytesIO(arrays.pop().data if type(rest) is tuple else rest), buffers=arrays)
         unpickler.classes = self._classes
         return unpickler.load()
 
     @staticmethod
     def _lease(memory: Memory) -> Memory:
         return lease(memory, memory.shape, memory.dtype, partial(_set_free, os.getpid()))
+
+
+def _new_file(size: int) -> int:
+    if sys.platform == "linux":
+        descriptor = os.memfd_create("stoker")  # unlike /dev/shm, it is not held to 64 MB in a container
+    else:
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def _mapped(descriptor: int, size: int) -> Memory:
+    return np.frombuffer(memoryview(_native.Mapping(descriptor, size)), np.uint8)
 
 
 def _set_free(owner: int, memory: Memory, getpid: Any = os.getpid) -> None:

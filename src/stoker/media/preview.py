@@ -32,7 +32,6 @@ class Look:
 
 def preview(fields: Mapping[str, Any], valid: Any, looks: Sequence[Look], most: int) -> Image.Image:
     """The first `most` images, with a row's views side by side."""
-    fields = {name: _on_host(value) if hasattr(value, "map_read") else value for name, value in fields.items()}
     views = fields["image"] if isinstance(fields["image"], list) else [fields["image"]]
     if "T" in looks[0].layout:
         return _strips(views[0], fields, valid, looks[0], most)
@@ -83,8 +82,6 @@ def _laid_out(tiles: list[tuple[Image.Image, str]], columns: int, most_side: int
 
 
 def _on_host(value: Any) -> NDArray[Any]:
-    if hasattr(value, "map_read"):
-        return np.asarray(value._current())
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value

@@ -165,8 +165,9 @@ class Renderer:
         if not jobs:
             return {}
         cache, timings = self.cache, self.timings
+        lookup, wants_entries = cache.lookup() if cache else (None, False)
         irregular, entries, hits, misses, seconds = _native.render(
-            sources, jobs, self._pool, self._turn, *(cache.lookup() if cache else (None, False)), self._drafts
+            sources, jobs, self._pool, self._turn, lookup, wants_entries, self._drafts
         )
         if cache and misses:
             cache.missed()

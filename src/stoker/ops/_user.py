@@ -70,10 +70,7 @@ class Call(Op):
         if plan.column(FRAMES) and plan.source is not None:
             self._on_clip(plan)
             return
-        if plan.source is None:
-            image = plan.fields.pop("image")
-        else:
-            image = _for_torchvision(plan.pixels(), plan.table.holder)
+        image = plan.fields.pop("image") if plan.source is None else _for_torchvision(plan.pixels(), plan.table.holder)
         result = self.fn(image)
         if result is None:
             raise ConfigError("it returned None, not an image")

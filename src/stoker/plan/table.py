@@ -29,7 +29,8 @@ def _codes(names: str) -> dict[Any, int]:
 FILTERS = _codes("nearest bilinear bicubic area area_up lanczos")
 BORDERS = _codes("constant edge reflect symmetric")
 TONES = _codes(
-    "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize flat_contrast hls offset"
+    "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize "
+    "flat_contrast hls offset"
 )
 _COLORS = {None: 0, "rgb": 1, "bgr": 2, "gray": 3, AS_STORED: 4}
 
@@ -170,7 +171,7 @@ class Plan:
             some.each(lambda row, _: self.table.fail(row.rows, ValueError(why(row))))
 
     def alike(self) -> Iterator[tuple["Plan", int, bool, bool]]:
-        """The good rows by kind: each with its channels, whether the output reverses them, and whether it has floats."""
+        """The good rows by kind: with their channels, whether the output reverses those, and whether they are floats."""
         kinds = {kind[3:6] for kind in self.table.native.kinds() if kind[3]}
         for channels, floats, reverses in kinds:
             some = self
@@ -196,7 +197,7 @@ class Plan:
         )
 
     def pad(self, left: Column, top: Column, right: Column, bottom: Column, mode: str, fill: Sequence[int]) -> None:
-        """A negative amount crops, before the others pad. A fill is one level, or one for each channel of the output."""
+        """A negative amount crops, before the others pad. A fill is one level, or one for each output channel."""
         sides = left, top, right, bottom
         self._change(self.table.native.pad, (*sides, BORDERS[mode], fill), Targets.pad, sides)
 

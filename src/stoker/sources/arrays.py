@@ -103,7 +103,7 @@ class Arrays(Container):
     def _sample(self, index: int, row: NDArray[Any]) -> Sample:
         if self._is_image:
             image = row[..., None] if row.ndim == 2 else row.transpose(1, 2, 0) if self._planar else row
-            sample: Sample = {"image": self._image(index, image)}
+            sample: Sample = {"image": self._image_ref(index, image)}
         else:
             sample = {"data": row.astype(row.dtype.newbyteorder("="))}
         if (labels := self.labels) is not None:

@@ -29,7 +29,7 @@ _KEYS_IN_CHUNK = 256
 
 
 class Container:
-    """A subclass gives `locate`, or if each record is parsed by itself, `_locate`. An item's "image" is encoded bytes or an HWC array."""
+    """A subclass gives `locate`, or `_locate` for one record. An item's "image" is encoded bytes or an HWC array."""
 
     thread_safe = True
     format: str
@@ -38,7 +38,7 @@ class Container:
     def __init__(self, place: object, classes: Iterable[str] | None, color: str | None, orient: bool) -> None:
         self._place, self.classes, self._orient = str(place), checked_classes(classes), bool(orient)
         self._color = color if color in (None, AS_STORED) else one_of("color", color, COLORS)
-        self._encoded_color = self._color  # Caffe can force a colour on encoded images alone
+        self._encoded_color = self._color
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -70,7 +70,7 @@ class Container:
     def _key(self, index: int) -> str:
         return str(index)
 
-    def _image(self, index: int, content: Any, file: object = None) -> ImageRef:
+    def _image_ref(self, index: int, content: Any, file: object = None) -> ImageRef:
         # A named tuple's own constructor is a Python call, and this runs for every sample.
         name, is_array = tuple.__new__(_Name, (file or self._place, self, index)), type(content) is np.ndarray
         color = self._color if is_array else self._encoded_color
@@ -123,6 +123,11 @@ class Keys:
     def finish(self) -> Index:
         chunks = [*self._chunks, zlib.compress(b"\0".join(self._waiting), 1)]
         return {"keys": np.frombuffer(b"".join(chunks), np.uint8), "key_starts": np.cumsum([0, *map(len, chunks)])}
+
+
+def force_encoded_color(source: Container, color: str) -> None:
+    """Caffe can force a colour on encoded images alone."""
+    source._encoded_color = color
 
 
 def key_in(index: Index, number: int) -> str:

@@ -47,9 +47,9 @@ class Datums(Container):
 
     def _sample(self, index: int, value: memoryview, file: Location, offset: int) -> Sample:
         if value and value[0] not in b"\x08\x22" and is_image_file(value):  # as LSUN has them
-            return {"image": self._image(index, value)}
+            return {"image": self._image_ref(index, value)}
         try:
             image, label = read_datum(value)
         except ValueError as error:
             raise damaged(file, offset, f"key {self._key(index)}: {error}") from None
-        return {"image": self._image(index, image), "label": label}
+        return {"image": self._image_ref(index, image), "label": label}

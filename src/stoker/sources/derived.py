@@ -179,12 +179,12 @@ class _Concatenation:
         return all(map(is_thread_safe, self._parts))
 
     def locate(self, request: Request) -> Records:
-        numbers = np.array(list(map(bisect_right, repeat(self._starts), request.indices.tolist()))) - 1
+        parts = np.array(list(map(bisect_right, repeat(self._starts), request.indices.tolist()))) - 1
         samples: list[Any] = [None] * len(request)
-        for number in sorted(set(numbers.tolist())):
-            [rows] = (numbers == number).nonzero()
+        for part in sorted(set(parts.tolist())):
+            [rows] = (parts == part).nonzero()
             own = request[rows]
-            records = locator(self._parts[number])(own.at(own.indices - self._starts[number]))
+            records = locator(self._parts[part])(own.at(own.indices - self._starts[part]))
             if len(rows) == len(samples):
                 return records
             for row, sample in zip(rows.tolist(), samples_in(records), strict=True):

@@ -160,7 +160,7 @@ class _RowGroups(Container):
         if content is None:
             raise damaged(file, self._offset(group), f"row {self._key(index)} has no image")
         label = {"label": self._as_label(index, values.pop(self._label))} if self._label else {}
-        return {"image": self._image(index, content, file), **label, **values}
+        return {"image": self._image_ref(index, content, file), **label, **values}
 
     def _as_label(self, index: int, value: Any) -> Any:
         label = value if self._label_of is None else self._label_of.get(value)

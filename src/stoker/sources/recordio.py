@@ -34,19 +34,19 @@ def open_recordio(
     classes: Iterable[str] | None = None,
     color: str | None = None,
     orient: bool = False,
-) -> "Records":
+) -> "RecordFile":
     """`idx` is by default the .idx file beside it, if there is one; False passes over that."""
     if idx is True:
         beside = place.parent / f"{place.name.removesuffix('.rec')}.idx"
         idx = beside if exists(beside) else False
     if label_dtype is not None:
         one_of("label_dtype", label_dtype, ("int64", "float32"))
-    return Records(
+    return RecordFile(
         place, idx if isinstance(idx, Location) else None, label_dtype, saved_classes(place, classes), color, orient
     )
 
 
-class Records(Container):
+class RecordFile(Container):
     """Labels are stored as float32. They are given as int64 if those of a spread of records are all whole."""
 
     format = "recordio"
@@ -105,7 +105,7 @@ class Records(Container):
             header, start = rio.split_header(payload)
         except ValueError as error:
             raise damaged(self._file, offset, str(error)) from None
-        return {"image": self._image(index, payload[start:]), **self._fields(header, offset)}
+        return {"image": self._image_ref(index, payload[start:]), **self._fields(header, offset)}
 
     def _fields(self, header: rio.IRHeader, offset: int) -> Sample:
         label = header.label[0].item() if header.flag == 1 or (header.flag and self._faces) else header.label

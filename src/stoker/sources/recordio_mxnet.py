@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from stoker.core.errors import damaged
 from stoker.plan.sample import Sample
-from stoker.sources.recordio import Records
+from stoker.sources.recordio import RecordFile
 from stoker.sources.recordio_format import IRHeader, exact_floats
 from stoker.sources.text import at_line, numbered_lines
 from stoker.storage.location import Location
@@ -13,7 +13,7 @@ from stoker.storage.location import Location
 Listed = dict[int, NDArray[np.float32]]
 
 
-class MXNetRecords(Records):
+class MXNetRecords(RecordFile):
     """Gives labels as MXNet does: float32, of a stated width, or from a list by the records' ids."""
 
     def __init__(self, file: Location, idx: Location | None, color: str, width: int, listed: Listed | None) -> None:

@@ -133,7 +133,7 @@ class _Shards(Container):
 
     def _finish(self, index: int, span: Span, parts: list[tuple[str, int, int]], content: memoryview) -> Sample:
         (_, offset, size), *extras = parts
-        sample: Sample = {"image": self._image(index, content[offset - span.offset :][:size], span.file)}
+        sample: Sample = {"image": self._image_ref(index, content[offset - span.offset :][:size], span.file)}
         if (labels := self.labels) is not None:
             sample["label"] = (
                 labels.item(index) if labels.dtype == np.int64 and labels.ndim == 1 else labels[index].copy()

@@ -3,13 +3,10 @@
 import errno
 import io
 import os
-import queue
 import random
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from functools import cache, cached_property
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import quote, unquote
@@ -17,6 +14,7 @@ from urllib.parse import quote, unquote
 from stoker._native import MAX_FILE_SIZE
 from stoker.core.errors import ConfigError, FormatError, StorageError, damaged, printable
 from stoker.core.extras import optional
+from stoker.core.threads import Threads
 from stoker.storage.downloads import Downloads
 from stoker.storage.location import HEAD_SIZE, Location, Span, Status
 
@@ -201,35 +199,12 @@ class Remote(Location):
 
 def together(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """For calls that wait on the network. They must not call this themselves."""
-    calls = [(Future[T](), function, item) for item in items]
-    for call in calls:
-        _calls(os.getpid()).put(call)
-    try:
-        return [future.result() for future, *_ in calls]
-    finally:
-        for future, *_ in calls:
-            future.cancel()
+    return _threads(os.getpid()).map(function, items)
 
 
 @cache
-def _calls(pid: int) -> queue.SimpleQueue[Any]:
-    """Served by daemons: an executor's threads would hold up the program's exit for as long as a server stalls."""
-
-    def serve(future: Future[Any], function: Callable[[Any], Any], item: Any) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(item))
-            except BaseException as error:
-                future.set_exception(error)
-
-    def serve_all() -> None:
-        while True:
-            serve(*calls.get())
-
-    calls = queue.SimpleQueue[Any]()
-    for _ in range(_IN_FLIGHT):
-        threading.Thread(target=serve_all, name="stoker-fetch", daemon=True).start()
-    return calls
+def _threads(pid: int) -> Threads:
+    return Threads(_IN_FLIGHT, "stoker-fetch")
 
 
 def _read(span: Span) -> memoryview | Exception:

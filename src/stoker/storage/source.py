@@ -78,7 +78,9 @@ def is_thread_safe(source: Any) -> bool:
     # What a class says does not hold for a subclass that has its own idea of an item.
     kinds = type(source).__mro__
     says = [getattr(source, "__dict__", {}), *map(vars, kinds[: kinds.index(owner) + 1])]
-    return (_is_ours(owner) or any("thread_safe" in own for own in says)) and bool(getattr(source, "thread_safe", True))
+    return (_is_ours(owner) or any("thread_safe" in own for own in says)) and bool(
+        getattr(source, "thread_safe", False)
+    )
 
 
 def locate_each(locate_one: Callable[[int], Any], request: Request) -> Records:

@@ -11,9 +11,10 @@ from stoker.compat.caffe._syntax import TRANSFORM_FIELDS, LayerSpec
 from stoker.compat.caffe._transform import Transform
 from stoker.core.errors import ConfigError, warn
 from stoker.loader.loader import Loader
-from stoker.plan.draws import Draws, key_of
+from stoker.plan.draws import Stream, key_of
 from stoker.plan.sample import AS_STORED
 from stoker.sources import formats
+from stoker.sources.container import force_encoded_color
 from stoker.sources.recordio_format import exact_floats
 
 _BACKENDS = {"LEVELDB": "leveldb", "LMDB": "lmdb", "0": "leveldb", "1": "lmdb"}
@@ -45,7 +46,7 @@ class InputLayer(Layer):
             prefetch=param.get("prefetch", 4),
             **options,
         )
-        if skip := Draws(key_of("rand_skip"), seed).below(param.get("rand_skip", 0)) % len(source):
+        if skip := Stream(key_of("rand_skip"), seed).below(param.get("rand_skip", 0)) % len(source):
             self.loader.load_state_dict(self.loader.state_dict() | {"position": skip})
 
     def setup(self, bottom: list[Blob], top: list[Blob]) -> None:
@@ -78,7 +79,7 @@ def _database(param: Message, transform: Message) -> tuple[Any, None]:
         raise transform.error("force_color and force_gray do not go together")
     if forced and isinstance(source[0]["image"], np.ndarray):
         warn(f"{param.file}, line {transform.line}: forcing a colour has no effect on raw records, as in Caffe.")
-    source._encoded_color = forced[0] if forced else AS_STORED
+    force_encoded_color(source, forced[0] if forced else AS_STORED)
     return source, None
 
 

@@ -12,12 +12,12 @@ from stoker.core.arguments import integer, numbers_of, one_of
 from stoker.core.errors import ConfigError, warn
 from stoker.loader.loader import Loader
 from stoker.ops.op import Op
-from stoker.plan.draws import Stream, key_of
+from stoker.plan.draws import Stream
 from stoker.plan.table import Normalization, Plan, flat_mean
 from stoker.sources import formats
 from stoker.sources.datum import read_blob
 from stoker.sources.recordio_format import exact_floats
-from stoker.sources.video.clips import Clips
+from stoker.sources.video.clips import ContinuingClips
 
 _TOPS = ("image_data", "input_sequence", "target_sequence", "cont_indicator")
 _OTHER_NAMES = {
@@ -66,7 +66,7 @@ class VideoInputLayer(Layer):
         trains = self.phase == 0
         videos = _videos(settings, "train" if trains else "test")
         has_targets = "target_sequence" in self._roles
-        clips = _Continuing(
+        clips = ContinuingClips(
             videos,
             settings["clip_length"],
             settings["stride"],
@@ -115,35 +115,8 @@ class VideoInputLayer(Layer):
             blob._data = np.ascontiguousarray(values).reshape(self._shapes[role])
 
 
-class _Continuing(Clips):
-    """A video's clip goes on from that of its last visit, which is the last epoch, while enough frames are left.
-
-    Then it starts afresh: in training at a frame drawn from the seed, the video and the visit, and else at 0.
-    """
-
-    trains = True
-
-    def _numbers(self, frames: int, video: int, clip: int, row: Any) -> list[int]:
-        sampling = self._sampling
-        if (last := frames - sampling.span) < 0:
-            return super()._numbers(frames, video, clip, row)
-        # A known start only saves going through the earlier visits again.
-        known = vars(self).setdefault("_known", {})
-        visit = known.get((video, row.seed, last), 0)
-        visit = visit if visit <= row.epoch else 0
-        while True:
-            start = Stream(key_of("lrcn", row.seed, video), visit).below(last + 1) if self.trains else 0
-            if row.epoch < (fresh := visit + (last - start) // sampling.step + 1):
-                break
-            known[video, row.seed, last], visit = visit, fresh
-        start += (row.epoch - visit) * sampling.step
-        return list(range(start, start + sampling.span, sampling.stride))
-
-
 class _LessMean(Op):
     """The mean is a value for each channel, or an image of the crop's size."""
-
-    draw_key = "_LessMean"
 
     def __init__(self, mean: Any) -> None:
         self._mean = mean

@@ -142,12 +142,7 @@ class Clips:
         number, clip = self._find(request.indices.item(row))
         video, fields = video_in(self.videos, number)
         sample, reader = {**fields, "video": number}, reader_of(video, cache)
-        key = (
-            request.keys.item(row)
-            if self.run_starts is None
-            else key_of("video", request.seed, number, request.epochs.item(row))
-        )
-        numbers = self._sampling.numbers(len(reader), clip, Stream(key, _CLIP))
+        numbers = self._numbers(len(reader), number, clip, request[row : row + 1])
         own = numbers[:-1] if self._next else numbers
         sample = sample | {"image": reader.frames(numbers if self._next is True else own), "frame": np.array(own)}
         if (labels := frame_labels_in(sample, len(reader))) is not None:
@@ -161,6 +156,12 @@ class Clips:
         if self.run_starts is not None:
             sample["reset"] = np.bool_(clip == 0 or not request.follows[row])
         return sample
+
+    def _numbers(self, frames: int, video: int, clip: int, request: Request) -> list[int]:
+        """`request` is the clip's own row."""
+        is_alone = self.run_starts is None
+        key = request.keys.item() if is_alone else key_of("video", request.seed, video, request.epochs.item())
+        return self._sampling.numbers(frames, clip, Stream(key, _CLIP))
 
     def _counted(self) -> NDArray[np.int64]:
         """Looks into every video. A bad one stands for as many clips as the shortest good one, so `on_error` has it."""
@@ -182,6 +183,31 @@ class Clips:
             first = key_of_sample(self.videos, counts.index(0))
             warn(f"{dropped:,} of {len(counts):,} videos are dropped as too short, among them {first}.")
         return np.array(counts, np.int64)
+
+
+class ContinuingClips(Clips):
+    """LRCN's: a video's clip goes on from that of the last epoch, while enough frames are left.
+
+    Then it starts afresh: in training at a frame drawn from the seed, the video and the visit, and else at 0.
+    """
+
+    trains = True
+
+    def _numbers(self, frames: int, video: int, clip: int, request: Request) -> list[int]:
+        sampling, seed, epoch = self._sampling, request.seed, request.epochs.item()
+        if (last := frames - sampling.span) < 0:
+            return super()._numbers(frames, video, clip, request)
+        # A known start only saves going through the earlier visits again.
+        known = vars(self).setdefault("_visits", {})
+        visit = known.get((video, seed, last), 0)
+        visit = visit if visit <= epoch else 0
+        while True:
+            start = Stream(key_of("lrcn", seed, video), visit).below(last + 1) if self.trains else 0
+            if epoch < (fresh := visit + (last - start) // sampling.step + 1):
+                break
+            known[video, seed, last], visit = visit, fresh
+        start += (epoch - visit) * sampling.step
+        return list(range(start, start + sampling.span, sampling.stride))
 
 
 def frame_labels_in(fields: Sample, frames: int) -> NDArray[Any] | None:
