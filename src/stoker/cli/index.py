@@ -22,8 +22,7 @@ def index(data: Data, /, *, threads: Threads = None, opening: Opening = PLAIN) -
     timings, errors = findings.timings, findings.errors
     show_errors(errors)
     if holds_videos(source):
-        others = len(source) - len(errors) - timings.cache_added - timings.cache_hits
-    show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
+        show_rows([("indexed", f"{len(source) - len(errors):,} videos"), ("bad", f"{len(errors):,}")])
         return
     others = len(source) - len(errors) - timings.cache_added - timings.cache_hits
     show_rows(

@@ -21,6 +21,9 @@ class FormatError(StokerError, ValueError):
 
     filename: str | None = None
 
+    def __init__(self, message: str = "") -> None:
+        super().__init__(printable(message))
+
 
 class StorageError(StokerError):
     """Storage cannot be reached. That says nothing of a sample, so none is replaced or masked for it."""
@@ -80,7 +83,7 @@ def without_frames(error: SampleError) -> SampleError:
 
 
 def damaged(file: object, offset: int, cause: str) -> FormatError:
-    error = FormatError(printable(f"{file}, offset {offset}: {cause}."))
+    error = FormatError(f"{file}, offset {offset}: {cause}.")
     error.filename = str(file)
     return error
 

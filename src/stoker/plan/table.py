@@ -171,7 +171,7 @@ class Plan:
             some.each(lambda row, _: self.table.fail(row.rows, ValueError(why(row))))
 
     def alike(self) -> Iterator[tuple["Plan", int, bool, bool]]:
-        """The good rows by kind: with their channels, whether the output reverses those, and whether they are floats."""
+        """The good rows by kind, with its channels, whether the output reverses those, and whether it is floats."""
         kinds = {kind[3:6] for kind in self.table.native.kinds() if kind[3]}
         for channels, floats, reverses in kinds:
             some = self

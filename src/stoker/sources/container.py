@@ -151,7 +151,7 @@ def saved_classes(dataset: Location, given: Iterable[str] | None) -> Iterable[st
     except (ValueError, RecursionError):
         names = None
     if not isinstance(names, list):
-        raise FormatError(printable(f"{file} is not a JSON list of class names. Mend it, or give classes=[...]."))
+        raise FormatError(f"{file} is not a JSON list of class names. Mend it, or give classes=[...].")
     return names
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.core.errors import FormatError, damaged, printable
+from stoker.core.errors import FormatError, damaged
 from stoker.plan.sample import Sample
 from stoker.sources.container import Container, key_in, saved_classes
 from stoker.sources.datum import messages, read_datum
@@ -28,7 +28,7 @@ class Datums(Container):
         super().__init__(place, saved_classes(place, classes), color, orient)
         self._files, self._index, self._sizes = files, index, index["sizes"]
         if not len(self):
-            raise FormatError(printable(f"{place} holds no records."))
+            raise FormatError(f"{place} holds no records.")
         messages()  # so that a missing extra is reported now, and not for each sample
 
     @cached_property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.sources.files import Files, Group, checked_classes
 from stoker.sources.listing import Folder, list_remote_tree, list_tree
 from stoker.storage.location import Location
@@ -36,9 +36,9 @@ def labelled_files(
     folders = sorted((name.partition(os.sep)[0], name) for name, folder in tree.items() if folder.images)
     if not folders:
         if not top.images:
-            raise FormatError(printable(f"{path} holds no {what}, in itself or in its subfolders."))
+            raise FormatError(f"{path} holds no {what}, in itself or in its subfolders.")
         if given is not None:
-            raise FormatError(printable(f"{path} has no class folders, so classes= cannot label its {what}."))
+            raise FormatError(f"{path} has no class folders, so classes= cannot label its {what}.")
         return Files("folder", path, [Group("", top.images)], None, None, color, orient)
 
     if top.images:
@@ -51,10 +51,8 @@ def labelled_files(
             warn(f"{path}: all its {what} get the one class {only!r}. Did you mean {path / only}?")
     elif strangers := sorted(filled - set(given)):
         raise FormatError(
-            printable(
-                f"{path}: the folder {strangers[0]!r} is not among the given classes. Add it to classes=[...], or "
-                "choose samples with stoker.subset."
-            )
+            f"{path}: the folder {strangers[0]!r} is not among the given classes. Add it to classes=[...], or "
+            "choose samples with stoker.subset."
         )
     label_of = {name: label for label, name in enumerate(names)}
     groups = [Group(os.path.join(relative, ""), tree[relative].images) for _, relative in folders]

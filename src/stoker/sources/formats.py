@@ -11,7 +11,7 @@ import numpy as np
 
 from stoker.core.arguments import one_of
 from stoker.core.atomic import UNFINISHED
-from stoker.core.errors import ConfigError, FormatError, printable, warn
+from stoker.core.errors import ConfigError, FormatError, warn
 from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
 from stoker.sources.annotated import coco, dicts, folders, voc, yolo
 from stoker.sources.annotated.source import Annotated
@@ -100,7 +100,7 @@ def open(  # noqa: A001
             return _call("dicts", path, options)
         places = finder.all(path)
         if unfinished := [place for place in places if UNFINISHED in (place.path + "/")]:
-            raise FormatError(printable(f"{unfinished[0]} is what an interrupted conversion left. Delete it."))
+            raise FormatError(f"{unfinished[0]} is what an interrupted conversion left. Delete it.")
         if format not in ("folder", "lmdb", "leveldb", "voc", "yolo", "segmentation", "videos", "frames", "lrcn"):
             places = [file for place in places for file in _files_in(place)]
         name = _recognise(places[0], "segmentation" in options) if format is None else _named(format, places[0])
@@ -118,9 +118,7 @@ def naming_faults(path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FormatError(
-            printable(f"{os.fsdecode(error.filename or str(path))}: {error.strerror or error}.")
-        ) from error
+        raise FormatError(f"{os.fsdecode(error.filename or str(path))}: {error.strerror or error}.") from error
 
 
 def options_of(name: str) -> list[str]:
@@ -151,7 +149,7 @@ def _files_in(place: Location) -> list[Location]:
     # train-00000-of-00008.parquet and test-00000-of-00001.parquet are two datasets.
     kinds = sorted({_SHARD_NUMBER.sub("*", name) for name in names})
     if len(kinds) > 1:
-        raise FormatError(printable(f"{place} holds several datasets. Open one of {kinds!r:.300}, or a list of them."))
+        raise FormatError(f"{place} holds several datasets. Open one of {kinds!r:.300}, or a list of them.")
     _check_none_missing(place, names)
     return [place / name for name in sorted(names)] or [place]
 
@@ -160,9 +158,7 @@ def _check_none_missing(folder: Location, shards: list[str]) -> None:
     found = [match for name in shards if (match := _SHARD_NUMBER.search(name))]
     numbers = {int(match[1]) for match in found}
     if found and found[0][2] and len(numbers) != int(found[0][2]):
-        raise FormatError(
-            printable(f"{folder} has {len(numbers)} of {int(found[0][2])} shards. Open a pattern to use a part.")
-        )
+        raise FormatError(f"{folder} has {len(numbers)} of {int(found[0][2])} shards. Open a pattern to use a part.")
     if gaps := [number + 1 for number in sorted(numbers)[:-1] if number + 1 not in numbers]:
         warn(f"{folder}: the shards' numbers have a gap at {gaps[0]}.")
 
@@ -175,22 +171,20 @@ def _named(name: str, place: Location) -> str:
 
 def _recognise(place: Location, has_label_images: bool) -> str:
     if is_image_file(place.head):
-        raise FormatError(printable(f"{place} is one image, not a dataset. Open its folder, or use stoker.decode."))
+        raise FormatError(f"{place} is one image, not a dataset. Open its folder, or use stoker.decode.")
     if not place.status.is_folder and place.size == 0:
-        raise FormatError(printable(f"{place} is empty."))
+        raise FormatError(f"{place} is empty.")
     if place.name.endswith(".idx") and exists(records := place.parent / f"{place.name[:-4]}.rec"):
-        raise FormatError(printable(f"{place} is the index of {records.name}. Open that."))
+        raise FormatError(f"{place} is the index of {records.name}. Open that.")
     for name, candidate in FORMATS.items():
         if candidate.recognises(place):
             if name == "folder" and not has_label_images:
                 _check_no_coco_in(place)
             return name
     if place.head.startswith(_ZIPPED):
-        raise FormatError(printable(f"{place} is compressed as a whole, so it has no random access. Unpack it first."))
+        raise FormatError(f"{place} is compressed as a whole, so it has no random access. Unpack it first.")
     raise FormatError(
-        printable(
-            f"{place}, offset 0: {place.head[:8]!r} starts none of the formats that stoker reads: {', '.join(FORMATS)}."
-        )
+        f"{place}, offset 0: {place.head[:8]!r} starts none of the formats that stoker reads: {', '.join(FORMATS)}."
     )
 
 
@@ -199,4 +193,4 @@ def _check_no_coco_in(root: Location) -> None:
     holder = root if root.name == "annotations" else root / "annotations"
     names = sorted(name for name in holder.children() if name.endswith(".json")) if is_a_folder(holder) else []
     if names and coco.is_coco(holder / names[0]):
-        raise FormatError(printable(f"{root} is a COCO dataset. Open one of {names!r:.300}, in {holder}."))
+        raise FormatError(f"{root} is a COCO dataset. Open one of {names!r:.300}, in {holder}.")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoker.core.errors import FormatError, damaged, printable
+from stoker.core.errors import FormatError, damaged
 from stoker.plan.sample import Sample
 from stoker.sources.container import Keys, exists
 from stoker.sources.datums import Datums
@@ -55,7 +55,7 @@ def open_leveldb(
     files = [_table_file(place, table, names) for table in tables]
     logs = sorted((int(name[:-4]), name) for name in names if re.fullmatch(r"[0-9]+\.log", name))
     if first_log and first_log not in dict(logs):
-        raise FormatError(printable(f"{place}: {first_log:06}.log is missing, and it may hold records."))
+        raise FormatError(f"{place}: {first_log:06}.log is missing, and it may hold records.")
     files += [place / name for number, name in logs if number >= first_log or number == other_log]
     index = indexed("leveldb", [manifest, *files], partial(_scan, tables, files))
     source = _LevelDb(place, files, index, classes, color, orient)

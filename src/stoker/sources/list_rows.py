@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.sources.container import exists, is_folder
 from stoker.sources.list_header import find_header, image_column, label_columns
 from stoker.sources.list_labels import is_number
@@ -92,7 +92,7 @@ class Rows:
                 )
             preamble.append((number, line))
         if not preamble:
-            raise FormatError(printable(f"{self._path} lists no {self._kind}s."))
+            raise FormatError(f"{self._path} lists no {self._kind}s.")
         raise at_line(
             self._path,
             preamble[0][0],

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.core.caches import CacheFolder, cache_folder
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.core.hashes import digest
 from stoker.sources.files import pack
 from stoker.sources.names import IMAGE_SUFFIXES, OTHER_SUFFIXES, has_image_suffix, is_hidden, starts_like_image
@@ -44,7 +44,7 @@ def list_tree(root: Path) -> dict[str, Folder]:
         path = os.path.join(root, relative)
         status = os.stat(path)
         if (identity := (status.st_dev, status.st_ino)) in ancestors:
-            raise FormatError(printable(f"{path} is a link to a folder that holds it, so the tree has no end."))
+            raise FormatError(f"{path} is a link to a folder that holds it, so the tree has no end.")
         stamp = [status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size]
         folder = known.get(relative)
         if folder is None or folder.stamp != stamp:
@@ -68,7 +68,7 @@ def list_remote_tree(root: Location, is_sample: Callable[[str], bool] = has_imag
         level = [os.path.join(relative, child) for relative in level for child in tree[relative].subfolders]
         if not level:
             return tree
-    raise FormatError(printable(f"{root} has folders more than {_DEEPEST} deep."))
+    raise FormatError(f"{root} has folders more than {_DEEPEST} deep.")
 
 
 def _read(path: str, stamp: list[int] | None) -> Folder:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.sources.files import Files, checked_classes, grouped_names
 from stoker.sources.list_labels import Labels
 from stoker.sources.list_rows import Rows
@@ -45,7 +45,7 @@ def listed_files(
     """`kind` is what a line names: an "image", a "video" or a "folder"."""
     folder = root or path.parent
     if not folder.is_remote and not os.path.isdir(folder.path):
-        raise FormatError(printable(f"{path}: its root, {folder}, is not a folder."))
+        raise FormatError(f"{path}: its root, {folder}, is not a folder.")
     rows = Rows(path, numbered_lines(path, encoding), folder, label, column, kind)
     labels = Labels(path, checked_classes(classes), rows.decimal_comma, rows.is_lst)
 

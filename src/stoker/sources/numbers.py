@@ -91,7 +91,7 @@ def read_table(file: Location, encoding: str | None = None, header: bool | None 
             break
         above.append(first)
     else:
-        raise FormatError(printable(f"{file} has no row of numbers in its first {_LONGEST_PREAMBLE} lines."))
+        raise FormatError(f"{file} has no row of numbers in its first {_LONGEST_PREAMBLE} lines.")
     if header is None and not above and len(cells) > 2 and cells == list(map(str, range(len(cells)))):
         raise at_line(file, first[0], "it counts from 0, as pandas's header does. Give header=True or header=False.")
     names = _header(file, above, delimiter, cells, header)
@@ -105,7 +105,7 @@ def as_type(file: Location, values: NDArray[Any], dtype: Any) -> NDArray[Any]:
     with np.errstate(invalid="ignore"):
         typed: NDArray[Any] = values.astype(dtype)
     if typed.dtype.kind != "f" and (changed := values[typed != values]).size:
-        raise FormatError(printable(f"{file}: the value {changed[0]} does not fit in {typed.dtype}."))
+        raise FormatError(f"{file}: the value {changed[0]} does not fit in {typed.dtype}.")
     return typed
 
 
@@ -130,7 +130,7 @@ class _Reader:
         for number, cell in self._marks.unclear():
             raise at_line(self._file, number, f"the mark in {cell} may stand for decimals or for thousands.")
         if self._marks.are_mixed():
-            raise FormatError(printable(f"{self._file} has both points and commas in its numbers."))
+            raise FormatError(f"{self._file} has both points and commas in its numbers.")
 
     def _row(self, number: int, text: str) -> list[float]:
         cells = _split(text, self._delimiter)

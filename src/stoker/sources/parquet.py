@@ -49,12 +49,12 @@ def open_parquet(
     for place, footer in zip(places, footers, strict=True):
         other = footer.schema.to_arrow_schema()
         if not other.equals(schema) or _features(other) != _features(schema):
-            raise FormatError(printable(f"{place} and {places[0]} differ in their columns or their classes."))
+            raise FormatError(f"{place} and {places[0]} differ in their columns or their classes.")
         place.pin()
     images = [field.name for field in schema if _holds_files(field.type)]
     image = _chosen(places[0], "image", image, schema.names, images if "image" not in images else ["image"])
     if image is None or image not in images:
-        raise FormatError(printable(f"{places[0]} has no column of image files; it has {schema.names}."))
+        raise FormatError(f"{places[0]} has no column of image files; it has {schema.names}.")
     named = [name for name, feature in _features(schema).items() if _class_names(feature)]
     label = _chosen(
         places[0],
@@ -103,7 +103,7 @@ class _RowGroups(Container):
         self._label_of: dict[Any, int] | None = None
         self._held = _Held()
         if not len(self):
-            raise FormatError(printable(f"{self._place} holds no rows."))
+            raise FormatError(f"{self._place} holds no rows.")
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -263,5 +263,5 @@ def _chosen(file: Location, option: str, given: str | None, names: list[str], li
     if given is not None and given not in names:
         raise ConfigError(printable(f"{file}: {option}={given!r} names no column; there are {names}."))
     if given is None and len(likely) > 1:
-        raise FormatError(printable(f"{file}: each of the columns {likely} could be the {option}. Give {option}=."))
+        raise FormatError(f"{file}: each of the columns {likely} could be the {option}. Give {option}=.")
     return given or next(iter(likely), None)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import FormatError, damaged, printable, warn
+from stoker.core.errors import FormatError, damaged, warn
 from stoker.plan.sample import Sample
 from stoker.sources import recordio_format as rio
 from stoker.sources.container import Container, Keys, exists, key_in, saved_classes, spread
@@ -138,7 +138,7 @@ def _index_of(file: Location, idx: Location | None) -> Index:
         for number in range(len(offsets)):
             keys.add(b"%d" % number)
     if not len(offsets):
-        raise FormatError(printable(f"{file} holds no records."))
+        raise FormatError(f"{file} holds no records.")
     sizes = np.minimum(bounds[places + 1] - offsets, 2**32 - 1).astype(np.uint32)
     index = {"unlisted": np.array(len(bounds) - 1 - len(np.unique(places))), **keys.finish()}
 
@@ -168,7 +168,7 @@ def _listed(file: Location, idx: Location, keys: Keys) -> tuple[NDArray[np.int64
         keys.add(key.encode(errors="surrogateescape"))
         offsets.append(offset)
     if not offsets:
-        raise FormatError(printable(f"{idx} is empty. Give idx=False to do without it."))
+        raise FormatError(f"{idx} is empty. Give idx=False to do without it.")
     return np.array(offsets), first
 
 

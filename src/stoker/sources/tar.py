@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, damaged, printable, warn
+from stoker.core.errors import FormatError, damaged, warn
 from stoker.plan.request import Request
 from stoker.plan.sample import Sample
 from stoker.sources.container import Container, Keys, key_in, saved_classes
@@ -54,7 +54,7 @@ def open_tar(
     shards = together(index_of, places) if places[0].is_remote else list(map(index_of, places))
     classes = saved_classes(places[0].parent if _is_converted(places[0]) else places[0], classes)
     if label != "cls" and not any(len(shard["labels"]) for shard in shards):
-        raise FormatError(printable(f"{places[0]} has no .{label} files to take labels from."))
+        raise FormatError(f"{places[0]} has no .{label} files to take labels from.")
     return _Shards(places, shards, classes, color, orient)
 
 
@@ -70,7 +70,7 @@ class _Shards(Container):
         self._sizes = np.concatenate([shard.pop("sizes") for shard in shards])
         self._suffixes = [shard["suffixes"].tolist() for shard in shards]
         if not len(self):
-            raise FormatError(printable(f"{self._place} holds no images."))
+            raise FormatError(f"{self._place} holds no images.")
         if strays := [
             (file, shard["strays"]) for file, shard in zip(files, shards, strict=True) if shard["strays"].size
         ]:
@@ -96,7 +96,7 @@ class _Shards(Container):
         if any(len(labels) for _, labels in filled):
             for file, labels in filled:
                 if not len(labels) or labels.shape[1:] != filled[0][1].shape[1:]:
-                    raise FormatError(printable(f"{file} and {filled[0][0]} differ in the labels that they have."))
+                    raise FormatError(f"{file} and {filled[0][0]} differ in the labels that they have.")
             return np.concatenate([labels for _, labels in filled])
         # A plain archive of class folders.
         if any(len(shard["extra_sizes"]) for shard in self._shards):
@@ -108,9 +108,7 @@ class _Shards(Container):
         found = sorted({path[depth] for some in paths for path in some})
         self.classes = self.classes or found
         if strangers := set(found) - set(self.classes):
-            raise FormatError(
-                printable(f"{self._place}: the folder {min(strangers)!r} is not among the given classes.")
-            )
+            raise FormatError(f"{self._place}: the folder {min(strangers)!r} is not among the given classes.")
         label_of = {name: label for label, name in enumerate(self.classes)}
         by_folder = (np.array([label_of[path[depth]] for path in some], np.int64) for some in paths)
         return np.concatenate(
@@ -213,7 +211,7 @@ def _tabulate(
             columns["extra_sizes"].append(min(size, 2**32 - 1))
     columns["extra_starts"].append(len(columns["extra_sizes"]))
     if len({len(numbers) for numbers in labels}) > 1:
-        raise FormatError(printable(f"{file}: its .{label} files differ in how many numbers they hold."))
+        raise FormatError(f"{file}: its .{label} files differ in how many numbers they hold.")
     whole = all(type(number) is int for numbers in labels for number in numbers)
     table = np.array(labels, np.int64 if whole else np.float32)
     names = {"strays": strays, "folders": list(folders), "suffixes": list(suffixes)}

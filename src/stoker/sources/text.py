@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from stoker.core.errors import ConfigError, FormatError, printable
+from stoker.core.errors import ConfigError, FormatError
 from stoker.storage.location import Location
 
 LONGEST_LINE = 1 << 20
@@ -24,7 +24,7 @@ class LineError(Exception):
 
 
 def at_line(path: object, number: int, problem: object) -> FormatError:
-    return FormatError(printable(f"{path}, line {number}: {problem}"))
+    return FormatError(f"{path}, line {number}: {problem}")
 
 
 def guess_encoding(path: Location) -> str | None:

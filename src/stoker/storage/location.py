@@ -152,7 +152,7 @@ class Location:
         if (modified, size) != (self._modified, self.size) and self._witnesses is not None:
             # Times alone prove nothing: files are touched to keep them on scratch disks, and copied to other nodes.
             if size != self.size or not self._looks_the_same():
-                return FormatError(printable(f"{self} has changed since it was opened. Open it again."))
+                return FormatError(f"{self} has changed since it was opened. Open it again.")
             self._modified = modified
             vars(self).pop("as_opened", None)
         return part

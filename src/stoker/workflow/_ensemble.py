@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, StokerError, printable
+from stoker.core.errors import FormatError, StokerError
 from stoker.plan.draws import key_of
 from stoker.sources.formats import naming_faults
 from stoker.workflow import _snapshot_file
@@ -51,7 +51,7 @@ def members_in(path: Path) -> list[Path]:
     try:
         manifest = json.loads(content)
         if manifest["version"] != VERSION:
-            raise FormatError(printable(f"{path} has version {manifest['version']}, and this stoker reads {VERSION}."))
+            raise FormatError(f"{path} has version {manifest['version']}, and this stoker reads {VERSION}.")
         names = [member["snapshot"] for member in manifest["members"]]
         folder = (
             path.parent if path.name == MANIFEST and (path.parent / names[0]).exists() else Path(manifest["folder"])
@@ -60,7 +60,7 @@ def members_in(path: Path) -> list[Path]:
     except FormatError:
         raise
     except (ValueError, LookupError, TypeError):
-        raise FormatError(printable(f"{path} is not what --ensemble-train writes.")) from None
+        raise FormatError(f"{path} is not what --ensemble-train writes.") from None
 
 
 def test(request: Request, snapshots: list[Path], folder: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from stoker.core.atomic import atomic_file
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.core.pickling import pickler_to
 from stoker.sources.formats import naming_faults
 from stoker.workflow._links import Links
@@ -35,11 +35,9 @@ def read_header(path: Path) -> dict[str, Any]:
     with naming_faults(path), open(path, "rb") as file:
         first = re.fullmatch(rb"stoker snapshot (\d+)\n", file.readline(40))
         if not first:
-            raise FormatError(printable(f"{path} is not a snapshot, or its start is damaged."))
+            raise FormatError(f"{path} is not a snapshot, or its start is damaged.")
         if int(first[1]) != VERSION:
-            raise FormatError(
-                printable(f"{path} has version {int(first[1])}, and this stoker reads {VERSION}. Upgrade.")
-            )
+            raise FormatError(f"{path} has version {int(first[1])}, and this stoker reads {VERSION}. Upgrade.")
         header, left, state = (
             file.readline(_LONGEST_HEADER),
             os.fstat(file.fileno()).st_size - _DIGEST_SIZE,
@@ -50,7 +48,7 @@ def read_header(path: Path) -> dict[str, Any]:
             state.update(part)
             left -= len(part)
         if file.read() != state.digest():
-            raise FormatError(printable(f"{path} is damaged or cut short: its checksum is wrong. Try an earlier one."))
+            raise FormatError(f"{path} is damaged or cut short: its checksum is wrong. Try an earlier one.")
     return dict(json.loads(header))
 
 
@@ -64,7 +62,7 @@ def read_content(path: Path, links: Links) -> Any:
         try:
             return Unpickler(file).load()
         except Exception as error:
-            raise FormatError(printable(f"{path} cannot be unpickled here: {error!r}")) from error
+            raise FormatError(f"{path} cannot be unpickled here: {error!r}") from error
 
 
 def numbered(folder: Path) -> dict[int, Path]:
@@ -82,7 +80,7 @@ def located(path: Path) -> Path:
     if not path.is_dir():
         return path
     if not (found := numbered(path / "snapshots") or numbered(path)):
-        raise FormatError(printable(f"{path} holds no snapshot."))
+        raise FormatError(f"{path} holds no snapshot.")
     return found[max(found)]
 
 

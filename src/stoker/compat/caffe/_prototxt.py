@@ -77,7 +77,7 @@ class _Scalar:
 def read_prototxt(file: Location) -> Message:
     encoding = guess_encoding(file)
     if encoding is None or file.size > _LARGEST:
-        raise FormatError(printable(f"{file} is not a prototxt: it is binary, or above the limit of 64 MiB."))
+        raise FormatError(f"{file} is not a prototxt: it is binary, or above the limit of 64 MiB.")
     lines = dict(numbered_lines(file, encoding))
     try:
         return _Parser(file, [lines.get(number, "") for number in range(1, max(lines, default=0) + 1)]).message("", 0)

@@ -7,7 +7,7 @@ from typing import Any
 from stoker.compat.detectron2._catalog import DatasetCatalog, MetadataCatalog
 from stoker.compat.detectron2.detection_utils import local_path
 from stoker.compat.detectron2.structures import BoxMode
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.plan import masks
 from stoker.sources.annotated.coco import entries, naming_entry
 from stoker.sources.annotated.table import id_order, key_of_id
@@ -59,9 +59,7 @@ def load_coco_json(
         )
         for record, one in ((image, item) for image in dicts for item in image["annotations"]):
             if (key := key_of_id(one["category_id"])) not in labels:
-                raise FormatError(
-                    printable(f"{json_file}: image {record['image_id']} has the unlisted category {key}.")
-                )
+                raise FormatError(f"{json_file}: image {record['image_id']} has the unlisted category {key}.")
             one["category_id"] = labels[key]
     return dicts
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import ConfigError, FormatError, printable
+from stoker.core.errors import ConfigError, FormatError
 from stoker.plan.boxes import around, corners_of
 from stoker.plan.fields import CLASS_LISTS
 from stoker.sources.annotated.source import Annotated
@@ -43,9 +43,7 @@ def entries(file: Location) -> Iterator[tuple[str, int, Any]]:
     with io.TextIOWrapper(file.open(), encoding=encoding, errors=errors, newline="") as stream:
         reader = _Reader(file, stream)
         if reader.takes("["):
-            raise FormatError(
-                printable(f"{file} is a list, as results are. COCO annotations are an object with images.")
-            )
+            raise FormatError(f"{file} is a list, as results are. COCO annotations are an object with images.")
         reader.expect("{")
         for _ in reader.items("}"):
             name = reader.value()
@@ -68,7 +66,7 @@ def naming_entry(file: Location, kind: str, number: int, entry: Any) -> Iterator
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         known = [f"{name} {entry[name]}" for name in ("id", "image_id") if isinstance(entry, Mapping) and name in entry]
         cause = f"it has no {str(error).replace('coco_url', 'file_name')}" if isinstance(error, KeyError) else error
-        raise FormatError(printable(f"{file}, entry {number} of {kind} ({', '.join(known)}): {cause}.")) from None
+        raise FormatError(f"{file}, entry {number} of {kind} ({', '.join(known)}): {cause}.") from None
 
 
 def _read(file: Location) -> Index:
@@ -129,7 +127,7 @@ def _root_of(file: Location, given: Location | None, index: Index) -> Location:
         if any(exists(root / name) and (root is given or not given or "/" in name) for name in names):
             return root
     if given is None:
-        raise FormatError(printable(f"{file}: {names[0]} is in none of the usual places. Give images=, its folder."))
+        raise FormatError(f"{file}: {names[0]} is in none of the usual places. Give images=, its folder.")
     return given
 
 
@@ -195,7 +193,7 @@ class _Reader:
     def _fault(self, at: int, what: str) -> FormatError:
         line, column = self._position(at)
         what = "the file is cut short" if at >= len(self._text.rstrip()) or what.startswith("Unterminated") else what
-        return FormatError(printable(f"{self._file}, line {line + 1}, column {column + 1}: it is not JSON: {what}."))
+        return FormatError(f"{self._file}, line {line + 1}, column {column + 1}: it is not JSON: {what}.")
 
 
 def _keypoint_names(category: dict[str, Any]) -> list[Any] | None:

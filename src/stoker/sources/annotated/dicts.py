@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.sources.annotated.source import Annotated, names_from_zero
 from stoker.sources.annotated.table import CROWD, Table
 from stoker.storage.location import Location
@@ -42,7 +42,7 @@ def open_dicts(
                 table.add_object(image_id, item.get("id", place), label, _box(item), flags=flags, **extras)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise FormatError(printable(f"dict {number}: {cause}.")) from None
+            raise FormatError(f"dict {number}: {cause}.") from None
     if "proposal_boxes" in records[0]:
         warn("The dicts' proposals are passed over. Give their pickle as proposals=.")
     for label, name in enumerate(

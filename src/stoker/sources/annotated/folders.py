@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.sources.annotated.source import Annotated
 from stoker.sources.annotated.table import Table
 from stoker.sources.listing import list_remote_tree, list_tree
@@ -22,7 +22,7 @@ def open_label_images(
     labels, table = by_stem(segmentation, endings[1]), Table(place)
     for stem, name in by_stem(place, endings[0]).items():
         if stem not in labels:
-            raise FormatError(printable(f"{place / name} has no label image in {segmentation}. See suffixes=."))
+            raise FormatError(f"{place / name} has no label image in {segmentation}. See suffixes=.")
         table.add_image(stem, name, 0, 0, {"segmentation": (segmentation / labels[stem]).path})
     return Annotated("segmentation", place, place, table.finish(), **options)
 
@@ -36,7 +36,7 @@ def by_stem(folder: Location, ending: str | None = None) -> dict[str, str]:
             if ending is None or name.endswith(ending):
                 stem = os.path.splitext(name)[0] if ending is None else name.removesuffix(ending)
                 if found.setdefault(stem, name) != name:
-                    raise FormatError(printable(f"{folder} has both {found[stem]} and {name}, for one annotation."))
+                    raise FormatError(f"{folder} has both {found[stem]} and {name}, for one annotation.")
     return found
 
 

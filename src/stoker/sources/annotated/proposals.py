@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.plan.sample import Sample
 from stoker.storage.location import Location
 
@@ -47,7 +47,7 @@ def read_proposals(file: Location, image_ids: Sequence[str]) -> tuple[list[tuple
                 raise ValueError(f"it has nothing for the image {missing[0]}")
             return [_best_first(key, *rows[key]) for key in image_ids], mode
         except Exception as error:  # a damaged pickle raises nearly every kind
-            raise FormatError(printable(f"{file} is no file of proposals that stoker can read: {error}.")) from None
+            raise FormatError(f"{file} is no file of proposals that stoker can read: {error}.") from None
 
 
 def _best_first(key: str, boxes: Any, scores: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -166,7 +166,7 @@ class Annotated:
         ids = [text_in(index, "object_id", i) for i in objects]
         for i, name in zip(objects, ids, strict=True):
             if index["categories"][i] < 0:
-                raise FormatError(printable(f"{self._place}: image {key}, annotation {name}: {self._unknown(i)}."))
+                raise FormatError(f"{self._place}: image {key}, annotation {name}: {self._unknown(i)}.")
         size = index["heights"].item(row), index["widths"].item(row)
         sample: Sample = {
             "image": ImageRef(content, self._color, self._orient, f"{file}, image {key}"),
@@ -183,7 +183,7 @@ class Annotated:
             sample["segmentation"] = bytes(place.read(0, place.size)) if place.is_remote else place.path
         for name, category_ids in more.items():
             if strangers := [one for one in category_ids if str(one) not in self._label_of]:
-                raise FormatError(printable(f"{self._place}: image {key} names the unlisted category {strangers[0]}."))
+                raise FormatError(f"{self._place}: image {key} names the unlisted category {strangers[0]}.")
             sample[name] = np.array([self._label_of[key] for key in map(str, category_ids)], np.int64)
         return sample | (self._proposals.of(number) if self._proposals else {})
 
@@ -221,9 +221,7 @@ class Annotated:
             )
         if given is not None and (strangers := [name for name in names if name not in given]):
             raise FormatError(
-                printable(
-                    f"{self._place}: the class {strangers[0]!r} is not among the given classes, which must name all."
-                )
+                f"{self._place}: the class {strangers[0]!r} is not among the given classes, which must name all."
             )
         self._labels = first + np.array(range(len(names)) if given is None else [*map(given.index, names)], np.int64)
         self.classes = ["__background__"] * first + (names if given is None else given)

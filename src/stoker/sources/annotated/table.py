@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._native import MAX_PIXELS
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.plan import masks
 from stoker.plan.boxes import around, corners_of
 from stoker.storage.indexes import Index
@@ -136,9 +136,9 @@ class Table:
             index |= texts.arrays(name)
         count, keys = len(index["owners"]), list(self._images)
         if not self._listed:
-            raise FormatError(printable(f"{self._place} lists no images."))
+            raise FormatError(f"{self._place} lists no images.")
         if len(index["rotated"]) not in (0, 5 * count):
-            raise FormatError(printable(f"{self._place} has both rotated boxes and plain ones."))
+            raise FormatError(f"{self._place} has both rotated boxes and plain ones.")
         index["boxes"], index["rotated"] = index["boxes"].reshape(-1, 4), index["rotated"].reshape(-1, 5)
         index["point_starts"] = np.concatenate([[0], np.cumsum(index.pop("point_counts"), dtype=np.int64)])
         index["points"] = index["points"].astype(np.float32).reshape(-1, 3)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.sources.annotated.folders import by_stem, files_below, first_children
 from stoker.sources.annotated.source import Annotated
 from stoker.sources.annotated.table import DIFFICULT, Table
@@ -49,7 +49,7 @@ def open_voc(
         try:
             _add(table, stem, _parsed(folder / files[stem]), pictures)
         except (ValueError, LookupError, ElementTree.ParseError) as error:
-            raise FormatError(printable(f"{folder / files[stem]}: {error}.")) from None
+            raise FormatError(f"{folder / files[stem]}: {error}.") from None
     for stem in files.keys() - set(stems):  # a split may lack a class, and must number the others alike
         with contextlib.suppress(ValueError, LookupError, ElementTree.ParseError):
             for item in _parsed(folder / files[stem]).findall("object"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, printable, warn
+from stoker.core.errors import FormatError, warn
 from stoker.core.extras import optional
 from stoker.sources.annotated.folders import by_stem, files_below, first_children
 from stoker.sources.annotated.source import Annotated, names_from_zero
@@ -40,7 +40,7 @@ def open_yolo(place: Location, *, split: str | None = None, orient: bool = True,
     pictures, table = by_stem(root), Table(place)
     files = {name[:-4]: name for name in files_below(labels, ".txt") if name.rpartition("/")[2] not in _NAME_FILES}
     if not files.keys() & pictures.keys():
-        raise FormatError(printable(f"No image in {root} has a .txt file of its name in {labels}."))
+        raise FormatError(f"No image in {root} has a .txt file of its name in {labels}.")
     for stem in sorted(strays := files.keys() - pictures.keys()):
         table.problems.append((stem, files[stem], "the labels have no image"))
     if strays:
@@ -115,7 +115,7 @@ def _listed_images(file: Location) -> tuple[Location, dict[str, str]]:
     """The folder of the images in a list, and their names by stem."""
     lines = [line.strip().replace("\\", "/") for _, line in numbered_lines(file)]
     if not lines:
-        raise FormatError(printable(f"{file} lists no images."))
+        raise FormatError(f"{file} lists no images.")
     # CVAT writes data/images/... for files in images/... beside the list.
     lines = lines if exists(file.parent / lines[0]) else [line.removeprefix("data/") for line in lines]
     folder = os.path.commonpath([os.path.dirname(os.path.normpath(line)) or "." for line in lines])
@@ -134,14 +134,12 @@ def _images_of(place: Location, split: str | None) -> tuple[Location, dict[str, 
             & {"train", "val", "valid", "test"}
         )
         if split is None and len(parts) > 1:
-            raise FormatError(printable(f"{root} holds the splits {parts}. Give split=."))
+            raise FormatError(f"{root} holds the splits {parts}. Give split=.")
         return root / split if split else root, {}, None
     settings = _read_yaml(place)
     if not isinstance(folder := settings.get(split or "train"), str):
         splits = [key for key, value in settings.items() if isinstance(value, str) and key not in ("path", "nc")]
-        raise FormatError(
-            printable(f"{place} names no single folder for {split or 'train'}. Give split=, one of {splits}.")
-        )
+        raise FormatError(f"{place} names no single folder for {split or 'train'}. Give split=, one of {splits}.")
     bases = [place.parent / str(settings.get("path") or "."), place.parent]
     # Roboflow writes ../train/images for a folder that lies beside the file.
     for root in (*(base / folder for base in bases), place.parent / folder.removeprefix("../")):
@@ -150,7 +148,7 @@ def _images_of(place: Location, split: str | None) -> tuple[Location, dict[str, 
             return images, settings, chosen
         if root.is_remote or os.path.isdir(root.path):
             return root, settings, None
-    raise FormatError(printable(f"{place}: {bases[0] / folder} is not a folder."))
+    raise FormatError(f"{place}: {bases[0] / folder} is not a folder.")
 
 
 def _labels_of(images: Location) -> Location:
@@ -189,6 +187,4 @@ def _read_yaml(file: Location) -> dict[str, Any]:
             "names": {int(k): v for k, v in names.items()} if isinstance(names, dict) else names,
         }
     except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(
-            printable(f"{file} is not a YOLO dataset's description: {' '.join(str(error).split())}.")
-        ) from None
+        raise FormatError(f"{file} is not a YOLO dataset's description: {' '.join(str(error).split())}.") from None

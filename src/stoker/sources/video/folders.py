@@ -122,7 +122,7 @@ def _tree_of_videos(root: Location) -> dict[str, Folder]:
         if not level:
             break
     else:
-        raise FormatError(printable(f"{root} has folders more than {_DEEPEST} deep."))
+        raise FormatError(f"{root} has folders more than {_DEEPEST} deep.")
     # Frames beside folders that hold none are a video too.
     for relative in sorted(pictured & below.keys(), key=len, reverse=True):
         inside = [other for other in below if f"{other}/".startswith(f"{relative}/") or not relative]
@@ -167,11 +167,11 @@ def _without_counts(path: Location, files: Files, pattern: str | None) -> Files:
     near = [1 < stated / 2 <= count <= 2 * stated for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]
     if len(counts) < len(places) and labels.dtype.kind == "i":
         lost = next(place for place in places if not container.is_folder(place))
-        raise FormatError(printable(f"{path} lists {lost}, which is no folder. If they lie elsewhere, give root=."))
+        raise FormatError(f"{path} lists {lost}, which is no folder. If they lie elsewhere, give root=.")
     if len(counts) == len(places) and all(agree):
         files.labels = np.ascontiguousarray(labels[:, 1] if labels.shape[1] == 2 else labels[:, 1:])
     elif labels.dtype.kind == "i" and (any(agree) or all(near)):
         raise FormatError(
-            printable(f"{path}: the first number may be a label or a count of frames. Add a header, and give label=.")
+            f"{path}: the first number may be a label or a count of frames. Add a header, and give label=."
         )
     return files

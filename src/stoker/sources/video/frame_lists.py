@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.sources.files import Files, Group, pack
 from stoker.storage.location import Location
 
@@ -20,7 +20,7 @@ class FrameLists:
         self._rows = {folder: np.array(indices) for folder, indices in rows.items()}
         for folder, indices in rows.items():
             if len({frames.key(index) for index in indices}) < len(indices):
-                raise FormatError(printable(f"{path} lists a frame of {folder} twice."))
+                raise FormatError(f"{path} lists a frame of {folder} twice.")
 
     def __contains__(self, folder: str) -> bool:
         return folder in self._rows

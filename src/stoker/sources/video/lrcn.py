@@ -50,7 +50,7 @@ def open_lrcn(path: Location, *, split: str | None = None, root: Location | None
         labels.add(number, cells)
         names.append(as_file_name(line[:end]))
     if not names:
-        raise FormatError(printable(f"{path} lists no videos."))
+        raise FormatError(f"{path} lists no videos.")
     files = Files("list", root / "frames", grouped_names(names), *labels.finish(), "rgb", False)
     return Videos("lrcn", files, frames, **options)
 
@@ -85,7 +85,7 @@ class _Frames:
             if not exists(files.location(0)) and exists(self._root / folder / files.key(0)):
                 files = listed_files(path, self._root / folder, None, None, None, None, "image")
         if files.classes is not None:
-            raise FormatError(printable(f"{path}: a frame's labels must be numbers, not {files.classes[0]!r:.100}."))
+            raise FormatError(f"{path}: a frame's labels must be numbers, not {files.classes[0]!r:.100}.")
         places = Places(files, range(len(files)))
         return places, self._labels_in_all(path, places) if files.labels is None else files.labels
 
@@ -111,7 +111,7 @@ class _Frames:
         self._rows = self._rows or {os.path.normpath(everything.path(i)): i for i in range(len(everything))}
         rows = [self._rows.get(os.path.normpath(str(place)), -1) for place in places]
         if -1 in rows:
-            raise FormatError(printable(f"{path} has the frame {places[rows.index(-1)]}, and {_ALL_FRAMES} does not."))
+            raise FormatError(f"{path} has the frame {places[rows.index(-1)]}, and {_ALL_FRAMES} does not.")
         return everything.labels[np.array(rows)]
 
 

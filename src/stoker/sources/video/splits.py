@@ -46,7 +46,7 @@ def open_ucf101(
         elif not line.lstrip().startswith("#"):
             raise at_line(path, number, f"{line!r:.200} is not Class/video.avi, with or without a number after it.")
     if not rows:
-        raise FormatError(printable(f"{path} lists no videos."))
+        raise FormatError(f"{path} lists no videos.")
     names = [as_file_name(f"{folder}/{name}") for _, folder, name, _ in rows]
     root = root or _root_of(path, names[0])
     index = _class_index(path.parent / "classInd.txt")
@@ -122,7 +122,7 @@ def _root_of(path: Location, name: str) -> Location:
         for root in (base, *(base / child for child in ("UCF-101", "UCF101", "ucf101", "videos"))):
             if exists(root / name):
                 return root
-    raise FormatError(printable(f"{path}: {name} is neither beside the list nor in UCF-101 near it. Give root=."))
+    raise FormatError(f"{path}: {name} is neither beside the list nor in UCF-101 near it. Give root=.")
 
 
 def _class_index(path: Location) -> dict[str, int]:
@@ -148,7 +148,7 @@ def _implied_classes(path: Location, rows: list[Any], root: Location) -> list[st
     if stated.keys() == names:
         if sorted(stated.values()) not in (list(range(len(names))), list(range(1, len(names) + 1))):
             raise FormatError(
-                printable(f"{path} skips or repeats class numbers. Put classInd.txt beside it, or give classes=[...].")
+                f"{path} skips or repeats class numbers. Put classInd.txt beside it, or give classes=[...]."
             )
         return sorted(names, key=lambda name: (stated[name], name))
     warn(f"There is no classInd.txt beside the list, so the classes of {root} are numbered in alphabetical order.")
@@ -163,7 +163,7 @@ def _kinetics_rows(path: Location) -> list[tuple[int, tuple[str, str], str | Non
     """Each row's line, the names that its video may have, and its label."""
     lines = itertools.dropwhile(lambda line: not _is_kinetics_header(line[1]), _lines(path))
     if (first := next(lines, None)) is None:
-        raise FormatError(printable(f"{path} has no header with {', '.join(_KINETICS_COLUMNS)}."))
+        raise FormatError(f"{path} has no header with {', '.join(_KINETICS_COLUMNS)}.")
     delimiter, rows = max(",;\t|", key=first[1].count), []
 
     def cells(line: str) -> list[str]:

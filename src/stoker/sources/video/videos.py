@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
-from stoker.core.errors import FormatError, printable
+from stoker.core.errors import FormatError
 from stoker.plan.request import Request
 from stoker.plan.sample import COLORS, Sample
 from stoker.sources.container import exists
@@ -127,8 +127,8 @@ def _read_frame_labels(folder: Location, stems: list[str]) -> NDArray[Any]:
             labels.add(number, line.split())
         values, names = labels.finish()
         if values is None or names is not None:
-            raise FormatError(printable(f"{file} must have a line of numbers for each frame."))
+            raise FormatError(f"{file} must have a line of numbers for each frame.")
         return values
     if not stems:
-        raise FormatError(printable(f"Several videos have this name, so no file in {folder} is surely its own."))
-    raise FormatError(printable(f"{folder} has no {stems[0]}.txt or .npy with the frames' labels."))
+        raise FormatError(f"Several videos have this name, so no file in {folder} is surely its own.")
+    raise FormatError(f"{folder} has no {stems[0]}.txt or .npy with the frames' labels.")
