@@ -1,12 +1,11 @@
 """Measures stoker beside mlx-data, DALI and torch's DataLoader, in interleaved runs. The peers install themselves."""
 
-import argparse
 import io
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import BATCH, SHARED, interleave, jpegs_in, machine, python_with, show_table, write_distinct
+from harness import BATCH, interleave, jpegs_in, machine, options, python_with, show_table, write_distinct
 from PIL import Image
 
 CONTENDERS = Path(__file__).with_name("contenders.py")
@@ -17,42 +16,57 @@ PEERS = {
     "torch, tuned": ("torch", *TORCH),
     "torch, Pillow": ("torch", *TORCH),
 }
+# A case's workload, and what is done to each file first. stoker alone runs "tiny", on one thread.
+CASES = {
+    "train": ("train", bytes),
+    "eval": ("eval", bytes),
+    "train-420": ("train", lambda content: saved_again(content)),
+    "tiny": ("tiny", lambda content: saved_again(content, 16)),
+}
+COLUMNS = {
+    "train": ("train", "cpu_ms"),
+    "train, first epoch": ("train", "first_epoch_cpu_ms"),
+    "eval": ("eval", "cpu_ms"),
+    "train-420": ("train-420", "cpu_ms"),
+    "peak MB": ("train", "peak_mb"),
+    "first batch, s": ("train", "first_batch_s"),
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", default=SHARED / "data/imagenet", help="a folder of JPEG files")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = options(__doc__, CASES, rounds=3)
     parser.add_argument("--batches", type=int, default=32, help="in an epoch")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
-    count, peers = arguments.batches * BATCH, arguments.peers
+    count, peers, commands = arguments.batches * BATCH, arguments.peers, {}
     originals = [path.read_bytes() for path in jpegs_in(arguments.data)[:count]]
-    pythons = {"stoker": sys.executable} | {name: python_with(*PEERS[name]) for name in peers}
 
     with tempfile.TemporaryDirectory() as scratch:
-        plain = write_distinct(originals, Path(scratch, "plain"), count)
-        halved = write_distinct([saved_again(content) for content in originals], Path(scratch, "420"), count)
-        tiny = write_distinct([saved_again(content, 16) for content in originals], Path(scratch, "tiny"), count)
-        jobs = {"train": ("train", plain), "eval": ("eval", plain), "train-420": ("train", halved)}
-        commands = {
-            (name, job): [python, CONTENDERS, name, *jobs[job], 2] for job in jobs for name, python in pythons.items()
-        }
-        commands["stoker", "one thread"] = [sys.executable, CONTENDERS, "stoker", "train", plain, 1]
-        commands["stoker", "tiny"] = [sys.executable, CONTENDERS, "stoker", "tiny", tiny, 1]
+        for case in arguments.cases:
+            workload, change = CASES[case]
+            folder = write_distinct(list(map(change, originals)), Path(scratch, case), count)
+            names, threads = (["stoker"], 1) if case == "tiny" else (["stoker", *peers], 2)
+            for name in names:
+                commands[name, case] = [python_for(name), CONTENDERS, name, workload, folder, threads]
         results = interleave(commands, arguments.rounds)
 
     print(f"{machine()}; {count:,} files from {len(originals):,}; medians of {arguments.rounds}; CPU ms per image")
-    columns = [("train", "cpu_ms"), ("train", "first_epoch_cpu_ms"), ("eval", "cpu_ms"), ("train-420", "cpu_ms")]
-    extras = [("train", "peak_mb"), ("train", "first_batch_s")]
-    rows = [[name, *(results[name, job][key] for job, key in columns + extras)] for name in pythons]
-    # A peer has no cache to fill, so its best epoch stands against stoker's first.
-    lead = [min(results[name, job]["cpu_ms"] for name in peers) / results["stoker", job][key] for job, key in columns]
-    rows.append(["fastest peer / stoker", *(f"{ratio:.2f}x" for ratio in lead), "", ""])
-    show_table(["Loader", "train", "train, first epoch", "eval", "train-420", "peak MB", "first batch, s"], rows)
-    one, two, overhead = (results["stoker", job]["images_per_s"] for job in ("one thread", "train", "tiny"))
-    print(f"\ntrain: {two:,.0f} images/s on two threads, {two / one:.2f} times the rate on one")
-    print(f"16x16 JPEGs to 8x8 on one thread: {overhead:,.0f} images/s")
+    if columns := {title: column for title, column in COLUMNS.items() if column[0] in arguments.cases}:
+        rows = [[name, *(results[name, case][key] for case, key in columns.values())] for name in ("stoker", *peers)]
+        rows.append(["fastest peer / stoker", *(lead(results, peers, *column) for column in columns.values())])
+        show_table(["Loader", *columns], rows)
+    if "tiny" in arguments.cases:
+        print(f"\n16x16 JPEGs to 8x8 on one thread: {results['stoker', 'tiny']['images_per_s']:,.0f} images/s")
+
+
+def python_for(name):
+    return python_with(*PEERS[name]) if name in PEERS else sys.executable
+
+
+def lead(results, peers, case, key):
+    """A peer has no cache to fill, so its best epoch stands against stoker's first."""
+    fastest = min(results[name, case]["cpu_ms"] for name in peers)
+    return f"{fastest / results['stoker', case][key]:.2f}x" if key.endswith("cpu_ms") else ""
 
 
 def saved_again(content, side=None):

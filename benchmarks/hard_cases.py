@@ -1,6 +1,5 @@
 """Measures what the headline hides, beside the peers that can do each job. The peers install themselves."""
 
-import argparse
 import io
 import itertools
 import subprocess
@@ -9,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from compare import PEERS
-from harness import SHARED, interleave, jpegs_in, machine, python_with, show_table, write_distinct
+from compare import PEERS, python_for
+from harness import interleave, jpegs_in, machine, options, show_table, write_distinct
 from PIL import Image, ImageOps
 
 HERE = Path(__file__).parent
@@ -32,28 +31,29 @@ CASES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", default=SHARED / "data/imagenet", help="a folder of JPEG files")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser = options(__doc__, CASES, rounds=3)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
+    peers = {case: [name for name in CASES[case][3] if name in arguments.peers] for case in arguments.cases}
+    for case in arguments.cases:
+        if not peers[case]:
+            parser.error(f'"{case}" needs one of these peers: {"; ".join(CASES[case][3])}. Add one, or use --cases.')
     files, commands = jpegs_in(arguments.data)[:200], {}
     with tempfile.TemporaryDirectory() as scratch:
         for case in arguments.cases:
-            data, workload, threads, peers = CASES[case]
+            data, workload, threads, _ = CASES[case]
             if not (path := Path(scratch, data)).exists():
                 write(files, path)
             script = HERE / ("small_contenders.py" if path.suffix else "contenders.py")
-            for name in ("stoker", *peers):
-                python = python_with(*PEERS[name]) if name in PEERS else sys.executable
-                commands[case, name] = [python, script, name, workload, path, threads]
+            for name in ("stoker", *peers[case]):
+                commands[case, name] = [python_for(name), script, name, workload, path, threads]
         results = interleave(commands, arguments.rounds)
 
     rows = []
     for case in arguments.cases:
-        peer = min(CASES[case][3], key=lambda name: results[case, name]["cpu_ms"])
+        peer = min(peers[case], key=lambda name: results[case, name]["cpu_ms"])
         ours, theirs = results[case, "stoker"], results[case, peer]
-        rate = max(results[case, name]["images_per_s"] for name in CASES[case][3])
+        rate = max(results[case, name]["images_per_s"] for name in peers[case])
         leads = f"{theirs['cpu_ms'] / ours['cpu_ms']:.2f}x", f"{ours['images_per_s'] / rate:.2f}x"
         rows.append([case, ours["cpu_ms"], ours["first_epoch_cpu_ms"], theirs["cpu_ms"], peer, *leads])
     print(f"{machine()}; medians of {arguments.rounds}; CPU ms per image")

@@ -1,5 +1,7 @@
 """Measures a loader inside its own process, and runs such processes in turn so that they share the machine's moods."""
 
+import argparse
+import contextlib
 import json
 import os
 import platform
@@ -47,6 +49,16 @@ def measure(build, epochs=2, cold=()):
         "peak_mb": sum(map(peak_megabytes, _tree())),
     }
     print(json.dumps(figures), flush=True)
+
+
+def options(description, cases, rounds=None):
+    """A parser of the arguments that the scripts share."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", nargs="?", default=SHARED / "data/imagenet", help="a folder of JPEG files")
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds)
+    return parser
 
 
 def forget(folders):
@@ -100,6 +112,10 @@ def write_distinct(contents, folder, count, suffix="jpg"):
     return folder
 
 
+def copy_distinct(data, folder, count):
+    return write_distinct([path.read_bytes() for path in jpegs_in(data)[:count]], folder, count)
+
+
 def show_table(heading, rows):
     print(f"\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
     for row in rows:
@@ -113,12 +129,25 @@ def machine():
 
 
 def cpu_seconds():
-    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in _tree()[1:])
+    """Of the whole process tree. A worker that has ended is counted in the process that waited for it."""
+    seconds = time.process_time() + sum(os.times()[2:4])
+    for child in _tree()[1:]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds
 
 
 def peak_megabytes(process):
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+    return megabytes(f"/proc/{process.pid}/status").get("VmHWM", 0)
+
+
+def megabytes(path):
+    """The sizes that a file of /proc lists, by name. A process that has ended has none."""
+    try:
+        lines = [line.split() for line in Path(path).read_text().splitlines() if line.endswith(" kB")]
+    except (FileNotFoundError, ProcessLookupError):
+        return {}
+    return {name.rstrip(":"): int(size) / 1024 for name, size, _ in lines}
 
 
 def _tree():
