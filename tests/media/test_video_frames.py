@@ -50,6 +50,7 @@ def batches(path, length, stride=1, recipe=(), epochs=1, **options):
     return [batch for _ in range(epochs) for batch in loader]
 
 
+@pytest.mark.slow
 def test_random_clips_of_real_videos(shared):
     cases = json.loads((shared / "data/video/cases.json").read_text())["cases"]
     assert len(cases) == 10
