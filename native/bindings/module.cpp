@@ -1,4 +1,4 @@
-// The extension stoker._native._core. src/stoker/_native/_core.pyi describes its interface.
+// The extension stoker._native._core. src/stoker/_native/__init__.pyi describes its interface.
 #include <nanobind/stl/string.h>
 
 #include "bindings/python.h"

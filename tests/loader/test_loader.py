@@ -99,21 +99,25 @@ def test_peek_and_spec_move_nothing():
     assert seen == epochs(make(), 2)
 
 
-def test_the_next_epoch_is_made_while_the_last_batch_is_in_use():
-    calls = []
-    loader = stoker.Loader(numbered(4), [lambda image: calls.append(1) or image], batch_size=2, prefetch=2, threads=1)
+def test_the_next_epoch_is_made_while_the_last_batch_is_in_use(monkeypatch):
+    planned, apply = [], ops.Resize.apply
+    monkeypatch.setattr(
+        ops.Resize, "apply", lambda op, plan, draws: (planned.extend(plan.width), apply(op, plan, draws))
+    )
+    loader = stoker.Loader(numbered(4), [ops.Resize((4, 4))], batch_size=2, prefetch=2, threads=1)
     list(loader)
     deadline = time.monotonic() + 30
-    while len(calls) < 8 and time.monotonic() < deadline:
+    while len(planned) < 8 and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert len(calls) == 8
+    assert len(planned) == 8
 
 
 def test_threads_share_one_batch():
     import threading
 
     together = threading.Barrier(4, timeout=30)
-    assert len(load([picture(4, 4)] * 4, [lambda image: (together.wait(), image)[1]], threads=4, prefetch=0).index) == 4
+    recipe = [lambda image: (together.wait(), image)[1]]
+    assert len(load([picture(4, 4)] * 4, recipe, threads=4, prefetch=0, executor="threads").index) == 4
 
 
 def test_fields_give_plain_tuples():
@@ -146,7 +150,7 @@ def test_unequal_sizes_get_advice_or_a_collate(photos):
 def test_repeat_batch_loads_once():
     calls = []
     recipe = [lambda image: calls.append(1) or image]
-    batches = epochs(stoker.Loader(numbered(8), recipe, batch_size=2, repeat_batch=True), 2)
+    batches = epochs(stoker.Loader(numbered(8), recipe, batch_size=2, repeat_batch=True, executor="threads"), 2)
     assert (len(batches), len(calls)) == (8, 2)
     assert all(batch == batches[0] for batch in batches)
 
@@ -170,7 +174,7 @@ def test_explain_names_what_is_not_fused(photos):
     text = stoker.Loader(stoker.open(photos), [*TRAIN, np.asarray], batch_size=5, shuffle=True).explain()
     assert "folder of 24 samples" in text
     assert "5 steps an epoch" in text
-    assert "Not fused: asarray. This code runs in threads" in text
+    assert "Not fused: asarray.\nYour code runs in worker processes" in text
 
 
 def test_a_batch_shows_itself_with_its_true_colours():

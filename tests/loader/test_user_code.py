@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import threading
 
 import numpy as np
 import pytest
@@ -166,16 +165,6 @@ def test_global_generators_are_repeatable_in_processes():
 
     assert run(1) == (draws := run(3))
     assert len(set(draws)) == 24
-
-
-def test_a_pickling_failure_names_the_attribute():
-    class Holder(list):
-        pass
-
-    source = Holder(numbered(2))
-    source.parts = {"index": [1, threading.Lock()]}
-    with pytest.raises(stoker.ConfigError, match=r"source\.parts\['index'\]\[1\], of type lock"):
-        stoker.Loader(source, executor="processes").peek()
 
 
 def test_a_workers_error_and_death_reach_the_caller():

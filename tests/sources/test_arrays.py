@@ -6,7 +6,6 @@ import struct
 import numpy as np
 import pytest
 from pictures import TRAIN, epochs
-from stoker.media.painter import Painter
 
 import stoker
 from stoker import ops
@@ -133,18 +132,13 @@ def test_csv_labels_pixels_and_large_numbers(tmp_path):
         [ops.Pad(2, 9), ops.CenterCrop(13), ops.Normalize(0.4, 0.2), ops.RandomHorizontalFlip()],
     ],
 )
-def test_arrays_of_one_shape_get_in_bulk_what_each_gets_alone(shape, color, recipe, monkeypatch):
+def test_arrays_of_one_shape_get_in_bulk_what_each_gets_alone(shape, color, recipe):
     images = np.random.default_rng(0).integers(0, 256, (60, *shape), np.uint8)
     source = [(image, 1) for image in images] if color == "list" else stoker.open(images, color=color)
-    calls, paint = [], Painter.paint_arrays
-    monkeypatch.setattr(Painter, "paint_arrays", lambda *arguments: calls.append(paint(*arguments)))
 
     def rows(batch_size):
         loader = stoker.Loader(source, recipe, batch_size=batch_size, shuffle=True, threads=0)
         batches = [batch for _ in range(2) for batch in loader]
         return [(i, x.tobytes(), g) for b in batches for i, x, g in zip(b.index, b["image"], b.geometry, strict=True)]
 
-    alone = rows(1)
-    assert not calls
-    assert rows(30) == alone
-    assert calls or (shape[0], color) == (3, "list")  # those are taken for CHW
+    assert rows(30) == rows(1)

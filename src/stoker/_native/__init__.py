@@ -1,3 +1,6 @@
-"""The compiled core: kernels, file reads, and the threads that run them. `_core.pyi` describes it."""
+"""The compiled core: kernels, file reads, and the threads that run them. `__init__.pyi` describes it."""
 
-from stoker._native._core import *  # noqa: F403
+# Not `from stoker._native._core import *`: the import contract cannot see an extension, and would blame `stoker`.
+from stoker._native import _core
+
+globals().update({name: value for name, value in vars(_core).items() if not name.startswith("_")})

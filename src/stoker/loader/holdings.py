@@ -1,6 +1,7 @@
 """Looks through the user's objects for what a worker's copy of them needs: generators, classes and live resources."""
 
 import concurrent.futures
+import contextlib
 import inspect
 import logging
 import multiprocessing.pool
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,14 @@ from stoker.loader.generators import is_held_generator
 _MOST_OBJECTS = 50_000
 _LONG, _SAMPLED = 256, 8  # of a long list of samples, the first few stand for all
 _PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, logging.Logger)
+_NAMED_PARTS: dict[type, tuple[str, ...]] = {
+    np.random.Generator: ("bit_generator",),
+    partial: ("func", "args", "keywords"),
+    MethodType: ("__self__", "__func__"),
+    BuiltinMethodType: ("__self__",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -58,7 +68,7 @@ def holdings_of(objects: Mapping[str, Any]) -> Holdings:
         if issubclass(kind := type(value), _PLAIN) or id(value) in seen:
             continue
         seen[id(value)] = value
-        module = value.__name__ if inspect.ismodule(value) else str(kind.__module__)
+        module = value.__name__ if issubclass(kind, ModuleType) else str(kind.__module__)
         found.uses_jax |= is_direct and module.partition(".")[0] in ("jax", "jaxlib")
         if issubclass(kind, type):
             found.classes[id(value)] = value
@@ -66,7 +76,7 @@ def holdings_of(objects: Mapping[str, Any]) -> Holdings:
             found.generators.append(value)
         elif is_direct and (what := _stranded(value, path)):
             found.stranded = found.stranded or (path, what)
-        elif not inspect.ismodule(value):
+        elif not issubclass(kind, ModuleType):
             # A library may well cope with a fork, so what it holds is no cause for an error.
             is_inner = module.startswith(("builtins", "functools", "stoker.", "torchvision.", "torch.utils.data"))
             stays_direct = is_direct and (is_inner or not _is_library(module))
@@ -91,39 +101,41 @@ def _stranded(value: Any, path: str) -> str | None:
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """It runs none of the user's code: no property, `__getattr__` or `__iter__`."""
     kind = type(value)
-    if issubclass(kind, dict | list | tuple):
-        items: Any = (
-            dict.items(value)
-            if issubclass(kind, dict)
-            else enumerate((list if issubclass(kind, list) else tuple).__iter__(value))
-        )
-        head = list(islice(items, _LONG + 1))
-        is_data = (
-            len(head) > _LONG
-            and not inspect.isroutine(head[0][1])
-            and (isinstance(head[0][1], (*_PLAIN, dict, list, tuple)) or _is_library(type(head[0][1]).__module__))
-        )
-        yield from (
-            (f"[{key!r}]", item)
-            for key, item in (head[:_SAMPLED] if is_data else [*head, *islice(items, _MOST_OBJECTS)])
-        )
-    elif kind is np.random.Generator:
-        yield ".bit_generator", value.bit_generator
-    elif kind is partial:
-        yield from ((f".{name}", getattr(value, name)) for name in ("func", "args", "keywords"))
-    elif inspect.isfunction(value):
-        yield from _used_by(value)
-    elif inspect.isroutine(value):
-        yield from ((f".{name}", getattr(value, name, None)) for name in ("__self__", "__func__"))
-    elif issubclass(kind, type):
+    if issubclass(kind, type):
         own = [base for base in value.__mro__ if not _is_library(base.__module__)]
         yield from ((f".{name}", part) for base in own for name, part in vars(base).items())
-    if not issubclass(kind, type) and kind.__module__ != "builtins":
-        names = kind.__dict__.get("__slots__", ())
-        yield from ((f".{name}", getattr(value, name, None)) for name in names if not name.startswith("__"))
-        yield from ((f".{name}", part) for name, part in list(vars(value).items() if kind.__dictoffset__ else ()))
+        return
+    if issubclass(kind, dict):
+        yield from _items(iter(dict.items(value)))
+    elif issubclass(kind, list | tuple):
+        yield from _items(enumerate((list if issubclass(kind, list) else tuple).__iter__(value)))
+    elif kind is FunctionType:
+        yield from _used_by(value)
+    if kind.__module__ != "builtins" or kind in _NAMED_PARTS:
+        for name in (*_NAMED_PARTS.get(kind, ()), *vars(kind).get("__slots__", ()), "__dict__"):
+            with contextlib.suppress(AttributeError):
+                part = object.__getattribute__(value, name)
+                named = part.items() if name == "__dict__" else [(name, part)]
+                yield from [(f".{key}", one) for key, one in named]
         yield "", kind
+
+
+def _items(items: Iterator[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+    head = list(islice(items, _LONG + 1))
+    if len(head) > _LONG and _is_data(type(head[0][1])):
+        head, items = head[:_SAMPLED], iter(())
+    for key, item in [*head, *islice(items, _MOST_OBJECTS)]:
+        yield f"[{key!r}]" if type(key) in (int, str) else "[...]", item
+
+
+def _is_data(kind: type) -> bool:
+    return (
+        issubclass(kind, (*_PLAIN, dict, list, tuple))
+        or kind.__module__.startswith(("pathlib", "PIL"))
+        or kind.__name__ == "Tensor"
+    )
 
 
 def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
