@@ -141,8 +141,8 @@ void bind_read(nb::module_& module) {
       nb::class_<File>(module, "File", nb::type_slots(file_slots))
           .def_prop_ro("error", [](const File& self) { return self.error; })
           .def_prop_ro("is_jpeg", [](const File& self) { return self.header.has_value(); })
-          .def_prop_ro("may_be_turned",
-                       [](const File& self) { return self.header && self.header->may_be_turned; })
+          .def_prop_ro("stated_orientation",
+                       [](const File& self) { return self.header ? self.header->orientation : 0; })
           .def_rw("orientation", &File::orientation)
           .def_ro("file_size", &File::file_size)
           .def_ro("modified_ns", &File::modified_ns);

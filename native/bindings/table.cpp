@@ -123,7 +123,7 @@ nb::list resize(Table& table, nb::handle rows, nb::handle widths, nb::handle hei
     need_bytes(table, row);
     std::string why = size_fault(width.integer(i), height.integer(i));
     if (why.empty())
-      plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::lanczos), antialias,
+      plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::hamming), antialias,
                   table.account);
     return why;
   });
@@ -235,10 +235,10 @@ nb::list erase(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops,
   });
 }
 
-nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, bool orients,
+nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, nb::handle orients,
                    bool channels_last) {
   if (sources.size() != table.size()) throw nb::value_error("a table needs a source for each row");
-  const Column color_of(colors, table.size());
+  const Column color_of(colors, table.size()), turns(orients, table.size());
   std::fill_n(&table.at(kWidth, 0), kStates * table.size(), 0);
   nb::list others;
   for (size_t row = 0; row < table.size(); ++row) {
@@ -246,8 +246,9 @@ nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, boo
     Color color = color_of.choice(row, Color::as_stored);
     color::Strided shape{nullptr, 0, 0, 0, 1, 1, 0};
     bool floats = false;
-    if (const File* file = as_file(source)) {
-      if (file->header && (!orients || !file->header->may_be_turned || file->orientation)) {
+    if (File* file = as_file(source)) {
+      if (file->header && !file->orientation) file->orientation = turns.integer(row) ? file->header->orientation : 1;
+      if (file->header && file->orientation) {
         shape = {nullptr, 0, 0, 0, file->header->width, file->header->height, 3};
         if (file->orientation >= 5) std::swap(shape.width, shape.height);
         if (color == Color::as_stored && file->header->components == 1) color = Color::gray;

@@ -21,8 +21,8 @@ std::vector<Isa> supported_isas() {
   std::vector<Isa> isas{Isa::portable};
 #ifdef STOKER_X86
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
+  const bool has_small_sets = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) && (ecx & bit_MOVBE);
+  if (has_small_sets && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
       __builtin_cpu_supports("bmi2")) {
     isas.push_back(Isa::avx2);
   }

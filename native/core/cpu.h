@@ -7,7 +7,7 @@
 #define STOKER_X86 1
 // An attribute on each function, not a flag on the file: with -mavx2 the linker may keep an AVX2 copy of
 // some inline function that the portable path calls too.
-#define STOKER_AVX2 __attribute__((target("avx2,bmi,bmi2,f16c")))
+#define STOKER_AVX2 __attribute__((target("avx2,bmi,bmi2,f16c,movbe")))
 #elif defined(__aarch64__)
 #define STOKER_ARM 1
 #endif

@@ -35,43 +35,51 @@ int pairs_of(int blocks) { return (blocks + 1) / 2; }
 
 std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
                                       const Checkpoints* checkpoints, int reduction) {
-  if (!prepare(header)) return {};
-  const Kernels& kernel = kernels();
   const Rect mcus = covering_mcus(header, region, reduction);
+  const bool progressive = header.is_progressive();
+  const bool in_lanes = checkpoints && RowDecoder::suits(*checkpoints, mcus.width, mcus.height);
+  if (!prepare(header, in_lanes)) return {};
+  const Kernels& kernel = kernels();
   const int left = mcus.x * 8 * header.luma_x / reduction, top = mcus.y * 8 * header.luma_y / reduction;
   allocate(header, mcus, reduction);
-  const bool progressive = header.is_progressive();
   if (progressive && !progression_.decode(header, mcus)) return {};
+  if (in_lanes && !lanes_.start(header, stream_, *checkpoints, mcus)) return {};
   if (!checkpoints) notes_.resize(progressive ? 0 : header.mcus());
   Checkpoint* notes = checkpoints || progressive ? nullptr : notes_.data();
 
   Cursor cursor;
-  int converted = region.y;
-  for (int row = 0; row < mcus.height; ++row) {
-    const int start = (mcus.y + row) * header.mcus_x() + mcus.x;
-    if (checkpoints) {
-      const int nearest = start / checkpoints->spacing, mcu = nearest * checkpoints->spacing;
-      if (mcu > cursor.mcu) cursor = {mcu, checkpoints->points[nearest]};
-    }
+  is_done_.assign(mcus.height + 1, false);
+  int whole = 0, converted = region.y;  // rows of MCUs with no gap above them, and rows of pixels
+  for (int count = 0; count < mcus.height; ++count) {
+    const int row = in_lanes ? lanes_.next(coefficients_) : count;
+    if (row < 0) return {};
     if (progressive) {
       coefficients_ = progression_.row(header, mcus.x, mcus.y + row);
-    } else if (!kernel.skip_mcus(scan_, cursor, start, notes) ||
-               !kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) {
-      return {};
+    } else if (!in_lanes) {
+      const int start = (mcus.y + row) * header.mcus_x() + mcus.x;
+      if (checkpoints) {
+        const int nearest = start / checkpoints->spacing, mcu = nearest * checkpoints->spacing;
+        if (mcu > cursor.mcu) cursor = {mcu, checkpoints->points[nearest]};
+      }
+      if (!kernel.skip_mcus(scan_, cursor, start, notes) ||
+          !kernel.decode_mcus(scan_, cursor, start + mcus.width, coefficients_, notes)) {
+        return {};
+      }
     }
     if (!(reduction > 1 ? reduce_row(header, mcus, row, reduction) : transform_row(header, mcus, row)))
       return {};
     if (header.components == 1 || reduction > 1) continue;
+    for (is_done_[row] = true; is_done_[whole];) ++whole;
     // The last pixel row of a 4:2:0 MCU waits for the chroma below it.
-    const int waiting = row + 1 < mcus.height ? header.luma_y - 1 : 0;
-    const int ready = std::min(top + (row + 1) * 8 * header.luma_y - waiting, region.bottom());
+    const int waiting = whole < mcus.height ? header.luma_y - 1 : 0;
+    const int ready = std::min(top + whole * 8 * header.luma_y - waiting, region.bottom());
     for (; converted < ready; ++converted) convert_row(header, mcus, converted - top);
   }
   if (notes && !kernel.skip_mcus(scan_, cursor, header.mcus(), notes)) return {};
   return pixels_.cropped({region.x - left, region.y - top, region.width, region.height});
 }
 
-bool Decoder::prepare(const Header& header) {
+bool Decoder::prepare(const Header& header, bool in_lanes) {
   for (int c = 0; c < header.components; ++c) {
     if (!read_steps(header.component[c].quantisation, steps_[c])) return false;
   }
@@ -81,9 +89,9 @@ bool Decoder::prepare(const Header& header) {
   scan_.blocks = 0;
   for (int c = 0; c < header.components; ++c) {
     const Component& component = header.component[c];
-    const DcTable* dc = dc_tables_.get(component.dc);
-    const AcTable* ac = ac_tables_.get(component.ac);
-    if (!dc || !ac) return false;
+    const DcTable* dc = in_lanes ? nullptr : dc_tables_.get(component.dc);
+    const AcTable* ac = in_lanes ? nullptr : ac_tables_.get(component.ac);
+    if (!in_lanes && (!dc || !ac)) return false;
     const int across = c == 0 ? header.luma_x : 1, down = c == 0 ? header.luma_y : 1;
     for (int i = 0; i < across * down; ++i) {
       scan_.block[scan_.blocks++] = {dc, ac, c, c == 0 ? i / across : c + 1, across, i % across};
@@ -92,7 +100,8 @@ bool Decoder::prepare(const Header& header) {
   const int restarts = header.restart_interval ? (header.mcus() - 1) / header.restart_interval : 0;
   // A block takes two bits or more. This turns away a tiny file that claims a huge size before any
   // allocation.
-  return stream_.assign(header.scan, restarts) && stream_.bits() / 2 >= int64_t{header.mcus()} * scan_.blocks;
+  return stream_.assign(header.scan, restarts, kEndOfImage, in_lanes ? RowDecoder::overrun(header) : 0) &&
+         stream_.bits() / 2 >= int64_t{header.mcus()} * scan_.blocks;
 }
 
 void Decoder::allocate(const Header& header, const Rect& mcus, int reduction) {
@@ -119,13 +128,13 @@ bool Decoder::transform_row(const Header& header, const Rect& mcus, int row) {
   for (int i = 0; i < header.luma_y; ++i) {
     uint8_t* out = pixels_.row(0, (row * header.luma_y + i) * 8);
     const int pairs = pairs_of(mcus.width * header.luma_x);
-    if (!inverse_dct(coefficients_.row[i], pairs, steps_[0], out, pixels_.stride)) return false;
+    if (!inverse_dct(coefficients_.row[i], pairs, coefficients_.step[i], steps_[0], out, pixels_.stride)) return false;
   }
   for (int c = 1; c < header.components; ++c) {
     const bool subsampled = header.luma_x == 2;
     uint8_t* out = subsampled ? chroma_.row(c - 1, row * 8) : pixels_.row(c, row * 8);
     const size_t stride = subsampled ? chroma_.stride : pixels_.stride;
-    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), steps_[c], out, stride)) return false;
+    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), coefficients_.step[c + 1], steps_[c], out, stride)) return false;
     if (!subsampled) continue;
     // At the image's edge the last real sample is repeated; the encoder's padding beyond it does not count.
     const int width = std::min(chroma_.width, (header.width + 1) / 2 - mcus.x * 8);
@@ -145,8 +154,8 @@ bool Decoder::reduce_row(const Header& header, const Rect& mcus, int row, int re
     const int blocks = mcus.width * (c ? 1 : header.luma_x);
     const int across = reduction / (c ? header.luma_x : 1), down = reduction / (c ? header.luma_y : 1);
     for (int i = 0; i < (c ? 1 : header.luma_y); ++i) {
-      int16_t* coefficients = coefficients_.row[c ? c + 1 : i];
-      if (!kernel.inverse_dct(coefficients, pairs_of(blocks), steps_[c], chroma_.plane[0], chroma_.stride))
+      const int row_number = c ? c + 1 : i;
+      if (!kernel.inverse_dct(coefficients_.row[row_number], pairs_of(blocks), coefficients_.step[row_number], steps_[c], chroma_.plane[0], chroma_.stride))
         return false;
       reduce(chroma_.plane[0], chroma_.stride, 8 * blocks, across, down, pixels_.row(c, top + i * 8 / down),
              pixels_.stride);

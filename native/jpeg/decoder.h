@@ -30,7 +30,7 @@ class Decoder {
   const std::vector<Checkpoint>& notes() const { return notes_; }
 
  private:
-  bool prepare(const Header& header);
+  bool prepare(const Header& header, bool in_lanes);
   void allocate(const Header& header, const Rect& mcus, int reduction);
   bool transform_row(const Header& header, const Rect& mcus, int row);
   bool reduce_row(const Header& header, const Rect& mcus, int row, int reduction);
@@ -42,6 +42,8 @@ class Decoder {
   Stream stream_;
   Scan scan_;
   Progression progression_;
+  RowDecoder lanes_;
+  std::vector<uint8_t> is_done_;  // of each row of MCUs
   std::vector<Checkpoint> notes_;
 
   Buffer coefficient_memory_, pixel_memory_, chroma_memory_;

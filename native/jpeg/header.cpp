@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/planes.h"
+#include "jpeg/exif.h"
 #include "jpeg/markers.h"
 
 namespace stoker::jpeg {
@@ -110,7 +111,10 @@ class Parser {
       if (body.size < 12) return false;
       adobe_transform_ = body.data[11];
     }
-    if (marker == kApp1) header_.may_be_turned = true;
+    if (marker == kApp1) {
+      orientation_.add(body);
+      header_.orientation = orientation_.result();
+    }
     if (marker == kApp2 && starts_with(body, "ICC_PROFILE\0"sv)) return body.size >= 14;
     if (marker == kApp13 && starts_with(body, "Photoshop 3.0\0"sv))
       return photoshop_resources_are_sound(body);
@@ -231,6 +235,7 @@ class Parser {
   }
 
   Header header_;
+  OrientationFinder orientation_;
   Bytes quantisation_[4], huffman_[2][4];
   uint8_t ids_[3] = {}, quantisation_ids_[3] = {};
   uint8_t reached_[3][64] = {};  // one more than the lowest bit of a coefficient that passes have given, or 0

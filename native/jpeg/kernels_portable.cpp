@@ -28,9 +28,9 @@ STOKER_INLINE int transform(const int (&in)[8][8], int shift, int (&out)[8][8]) 
   return largest;
 }
 
-bool inverse_dct(int16_t* blocks, int pairs, const Steps& steps, uint8_t* out, size_t stride) {
+bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out, size_t stride) {
   for (int b = 0; b < 2 * pairs; ++b, out += 8) {
-    const int16_t* block = blocks + block_offset(b);
+    const int16_t* block = blocks + b / 2 * pair_step + block_offset(b % 2);
     int values[8][8], turned[8][8];
     bool inside = true;
 #pragma GCC unroll 64
@@ -45,7 +45,7 @@ bool inverse_dct(int16_t* blocks, int pairs, const Steps& steps, uint8_t* out, s
       for (int x = 0; x < 8; ++x) out[y * stride + x] = clamp_u8(values[y][x] + 128);
     }
   }
-  std::memset(blocks, 0, pairs * kPairValues * sizeof *blocks);
+  for (int pair = 0; pair < pairs; ++pair) std::fill_n(blocks + pair * pair_step, kPairValues, 0);
   return true;
 }
 
@@ -99,7 +99,11 @@ bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coeff
   return entropy::decode_mcus<true>(scan, cursor, end, &out, notes);
 }
 
-const Kernels kPortableKernels{unstuff_portable, skip_mcus_portable, decode_mcus_portable,
+void run_lanes_portable(const LaneTables& tables, int16_t* out, Lane* lanes, int count) {
+  entropy::run_lanes(tables, out, lanes, count);
+}
+
+const Kernels kPortableKernels{unstuff_portable, skip_mcus_portable, decode_mcus_portable, run_lanes_portable,
                                inverse_dct,      upsample,           ycc_to_rgb};
 
 }  // namespace stoker::jpeg

@@ -9,9 +9,9 @@ constexpr size_t kPadding = 6 * 64 * 4 + 32;  // six blocks of coefficients unde
 
 }  // namespace
 
-bool Stream::assign(Bytes scan, size_t restarts, uint8_t last) {
+bool Stream::assign(Bytes scan, size_t restarts, uint8_t last, size_t overrun) {
   ends_.clear();
-  uint8_t* const start = buffer_.reserve(scan.size + kPadding);
+  uint8_t* const start = buffer_.reserve(scan.size + kPadding + overrun);
   uint8_t* out = start;
   const uint8_t *in = scan.data, *const end = scan.data + scan.size;
   const auto unstuff = kernels().unstuff;

@@ -12,7 +12,8 @@ class Stream {
  public:
   // False unless the data runs to the marker `last`, past exactly `restarts` restart markers, in order.
   // This looks at the whole scan, so a cut file is found out whatever region is wanted.
-  bool assign(Bytes scan, size_t restarts, uint8_t last = kEndOfImage);
+  // `overrun` more bytes after the data may be read, and hold anything.
+  bool assign(Bytes scan, size_t restarts, uint8_t last = kEndOfImage, size_t overrun = 0);
 
   // Followed by enough zeros for the longest MCU, so the decoder checks its position once an MCU.
   const uint8_t* data() const { return buffer_.data(); }

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
 
 namespace stoker::resample {
 namespace {
@@ -20,15 +23,17 @@ Real cubic(Real x, Real a) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
 }
 
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * M_PI) / (x * M_PI); }
+
 // The order of the floating-point operations is Pillow's, because that decides how the weights round.
 class PillowFilter {
  public:
   PillowFilter(const Axis& axis, Filter filter)
       : size_(axis.length),
-        linear_(filter == Filter::bilinear),
+        filter_(filter),
         scale_(static_cast<double>(axis.length) / axis.resized),
         squeeze_(1.0 / std::max(scale_, 1.0)),
-        support_((linear_ ? 1.0 : 2.0) * std::max(scale_, 1.0)),
+        support_((filter == Filter::lanczos ? 3 : filter == Filter::bicubic ? 2 : filter == Filter::box ? 0.5 : 1) * std::max(scale_, 1.0)),
         exact_(longest()) {}
 
   int longest() const { return static_cast<int>(std::ceil(support_)) * 2 + 1; }
@@ -38,22 +43,92 @@ class PillowFilter {
     const int first = std::max(whole_part(centre - support_ + 0.5), 0);
     const int length = std::min(whole_part(centre + support_ + 0.5), size_) - first;
     double total = 0;
+    for (int i = 0; i < length; ++i) total += exact_[i] = height_at((i + first - centre + 0.5) * squeeze_);
     for (int i = 0; i < length; ++i) {
-      const double x = std::abs((i + first - centre + 0.5) * squeeze_);
-      total += exact_[i] = linear_ ? std::max(1.0 - x, 0.0) : cubic(x, -0.5);
-    }
-    for (int i = 0; i < length; ++i) {
-      const double weight = exact_[i] / total * (1 << kPillowBits);
+      const double weight = (total != 0 ? exact_[i] / total : exact_[i]) * (1 << kPillowBits);
       weights[i] = static_cast<int32_t>(weight + std::copysign(0.5, weight));
     }
     return {first, length};
   }
 
  private:
+  double height_at(double x) const {
+    const double distance = std::abs(x);
+    switch (filter_) {
+      case Filter::bilinear:
+        return std::max(1.0 - distance, 0.0);
+      case Filter::bicubic:
+        return cubic(distance, -0.5);
+      case Filter::box:
+        return x > -0.5 && x <= 0.5;
+      case Filter::hamming:
+        return distance == 0 ? 1 : distance >= 1 ? 0 : sinc(distance) * (0.54f + 0.46f * std::cos(distance * M_PI));
+      default:
+        return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
+    }
+  }
+
   int size_;
-  bool linear_;
+  Filter filter_;
   double scale_, squeeze_, support_;
   std::vector<double> exact_;
+};
+
+// Pillow's weights for a whole line. A recipe resizes a few hundred lengths to one, over and over, so they are
+// kept for all threads. Nothing waits for the lock, since in a forked child it may be held for good.
+class KeptWeights {
+ public:
+  static constexpr int kLongestLine = 1024;
+
+  KeptWeights(const Axis& axis, Filter filter) {
+    static auto* const kept = new Lines();  // never destroyed: threads may outlive main
+    const uint64_t key = (static_cast<uint64_t>(axis.length) << 16 | axis.resized) << 8 | static_cast<int>(filter);
+    if (const std::unique_lock lock(kept->mutex, std::try_to_lock); lock) {
+      if (const auto found = kept->lines.find(key); found != kept->lines.end()) line_ = found->second;
+    }
+    if (line_) return;
+    PillowFilter weigh(axis, filter);
+    const auto line = std::make_shared<Line>(Line{weigh.longest(), {}, {}});
+    line->weights.resize(static_cast<size_t>(axis.resized) * line->stride);
+    line->spans.reserve(axis.resized);
+    for (int i = 0; i < axis.resized; ++i) line->spans.push_back(weigh(i, &line->weights[static_cast<size_t>(i) * line->stride]));
+    line_ = line;
+    const size_t size = sizeof(int32_t) * line->weights.size() + sizeof(Span) * line->spans.size() + sizeof(Line);
+    if (const std::unique_lock lock(kept->mutex, std::try_to_lock); lock && size < kMostBytes / 16) {
+      if ((kept->size += size) > kMostBytes) kept->lines.clear(), kept->size = size;
+      kept->lines.emplace(key, line_);
+    }
+  }
+
+  int longest() const { return line_->stride; }
+
+  Span operator()(int output, int32_t* weights) const {
+    const int32_t* own = &line_->weights[static_cast<size_t>(output) * line_->stride];
+    const Span span = line_->spans[output];
+    // A loop that the compiler does not turn into a call: most spans have three taps.
+    for (int i = 0; i < span.length; i += 2) {
+      weights[i] = own[i];
+      if (i + 1 < span.length) weights[i + 1] = own[i + 1];
+    }
+    return span;
+  }
+
+ private:
+  static constexpr size_t kMostBytes = size_t{8} << 20;
+
+  struct Line {
+    int stride;
+    std::vector<Span> spans;
+    std::vector<int32_t> weights;
+  };
+
+  struct Lines {
+    std::mutex mutex;
+    std::unordered_map<uint64_t, std::shared_ptr<const Line>> lines;
+    size_t size = 0;
+  };
+
+  std::shared_ptr<const Line> line_;
 };
 
 class OpenCvFilter {
@@ -205,7 +280,7 @@ bool Axis::fits(int source_size) const {
 }
 
 Arithmetic arithmetic_of(Filter filter, bool antialias) {
-  if (filter == Filter::nearest || filter == Filter::area || (antialias && filter <= Filter::bicubic)) {
+  if (filter == Filter::nearest || filter == Filter::area || filter >= Filter::box || (antialias && filter != Filter::area_up)) {
     return Arithmetic::pillow;
   }
   return filter == Filter::bilinear || filter == Filter::area_up ? Arithmetic::opencv_linear
@@ -225,6 +300,8 @@ void Taps::assign(const Axis& axis, Filter filter, bool antialias, Border border
     for (int i = 0; i < count; ++i) copies &= first[i] == low + i;
   } else if (filter == Filter::area) {
     weigh_all(*this, axis, border, AreaFilter(axis));
+  } else if (axis.resized <= KeptWeights::kLongestLine && 2 * count >= axis.resized) {
+    weigh_all(*this, axis, border, KeptWeights(axis, filter));
   } else {
     weigh_all(*this, axis, border, PillowFilter(axis, filter));
   }

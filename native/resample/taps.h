@@ -7,8 +7,8 @@
 
 namespace stoker::resample {
 
-// The last three are OpenCV's alone. Its area filter is `area` where both sides shrink, and else `area_up`.
-enum class Filter { nearest, bilinear, bicubic, area, area_up, lanczos };
+// OpenCV's area filter is `area` where both sides shrink, and else `area_up`. The last two are Pillow's alone.
+enum class Filter { nearest, bilinear, bicubic, area, area_up, lanczos, box, hamming };
 enum class Border { constant, edge, reflect, symmetric };
 
 // In order: take `length` pixels from `start`, mirror them if `mirror_in`, resize them to `resized`, take

@@ -84,7 +84,7 @@ class File:
     orientation: int  # from 1 to 8; 0 until someone has looked
     error: int  # the errno of a failed read, or 0
     is_jpeg: bool  # one that our decoder may take
-    may_be_turned: bool
+    stated_orientation: int  # by its EXIF; 0 if Pillow must say
     file_size: int  # these two are of the whole file
     modified_ns: int
 
@@ -122,7 +122,7 @@ class Table:
     account: int
 
     def __init__(self, state: NDArray[np.int64], rows: int | Table, /) -> None: ...
-    def open(self, sources: list[Any], color: _Column, orients: bool, channels_last: bool, /) -> list[int]:
+    def open(self, sources: list[Any], color: _Column, orients: _Column, channels_last: bool, /) -> list[int]:
         """Starts each row from its source. Returns, and marks as failed, those that cannot be rendered as they are."""
 
     def crop(self, rows: _Rows, /, *box: _Column) -> _Faults: ...

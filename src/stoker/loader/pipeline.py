@@ -133,10 +133,7 @@ class Pipeline:
             set().union(*fields) if type(fields) is list else fields
         ):
             return range(count)
-        orients, is_known = (
-            type(orient) is list or bool(orient),
-            type(channels_last) is not list and bool(channels_last),
-        )
+        orients, is_known = np.array(orient, bool), type(channels_last) is not list and bool(channels_last)
         table = Table(records.images, Fields(fields, count), renderer, records.color, orients, is_known)
         if self._recipe.may_call and (
             np.count_nonzero(table.state[RAW]) or np.count_nonzero(table.state[CHANNELS]) + len(table.others) < count

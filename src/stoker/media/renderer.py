@@ -61,9 +61,8 @@ class Renderer:
             [content] = self.read([content])
         if type(content) is File:
             if content.is_jpeg:
-                content.orientation = (
-                    pillow.orientation_of(bytes(content)) if image.orient and content.may_be_turned else 1
-                )
+                stated = content.stated_orientation if image.orient else 1
+                content.orientation = stated or pillow.orientation_of(bytes(content))
             else:
                 file, content = content, self._decoded(content, image.orient)
                 color = "gray" if color == AS_STORED and pillow.is_gray(bytes(file)) else color

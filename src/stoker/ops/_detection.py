@@ -36,7 +36,7 @@ class RandomShortestSize(Op):
             raise ConfigError("min_size needs a size.")
         most = None if self.max_size is None else integer("max_size", self.max_size, 1)
         choices = tuple(integer("min_size", side, 1) for side in sides)
-        settle(self, min_size=choices, max_size=most, interpolation=filter_name(self.interpolation))
+        settle(self, min_size=choices, max_size=most, interpolation=filter_name(self.interpolation, resizes=True))
 
     def apply(self, plan: Plan, draws: Draws) -> None:
         sides = np.array(self.min_size)
@@ -61,7 +61,7 @@ class ScaleJitter(Op):
             self,
             target_size=size_pair(self.target_size, "target_size"),
             scale_range=positive_interval("scale_range", self.scale_range),
-            interpolation=filter_name(self.interpolation),
+            interpolation=filter_name(self.interpolation, resizes=True),
         )
 
     def apply(self, plan: Plan, draws: Draws) -> None:

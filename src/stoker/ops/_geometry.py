@@ -48,7 +48,7 @@ class Resize(Op):
             if isinstance(size, tuple):
                 raise ConfigError("max_size goes with a size that is one number, the short side.")
             settle(self, max_size=integer("max_size", self.max_size, size + 1 if isinstance(size, int) else 1))
-        settle(self, size=size, interpolation=filter_name(self.interpolation), antialias=bool(self.antialias))
+        settle(self, size=size, interpolation=filter_name(self.interpolation, resizes=True), antialias=bool(self.antialias))
 
     def apply(self, plan: Plan, draws: Draws) -> None:
         height: Column
@@ -139,7 +139,7 @@ class RandomResizedCrop(Op):
             size=size_pair(self.size),
             scale=interval("scale", self.scale, 0),
             ratio=positive_interval("ratio", self.ratio),
-            interpolation=filter_name(self.interpolation),
+            interpolation=filter_name(self.interpolation, resizes=True),
             antialias=bool(self.antialias),
         )
 

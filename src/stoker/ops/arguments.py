@@ -11,7 +11,8 @@ Size = int | Sequence[int]
 Span = float | Sequence[float]
 Color = float | Sequence[float] | None
 
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 1: "lanczos", 4: "box", 5: "hamming"}
+_WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 _LONGEST_SIDE = 1 << 20
 
 
@@ -40,11 +41,11 @@ def padding_sides(value: Size) -> tuple[int, ...]:
     return (integers("padding", value, (1, 2, 4), -_LONGEST_SIDE) * 4)[:4]
 
 
-def filter_name(value: Any) -> str:
-    """From a name, torchvision's InterpolationMode, or one of Pillow's constants."""
+def filter_name(value: Any, resizes: bool = False) -> str:
+    """From a name, torchvision's InterpolationMode, or one of Pillow's constants. A resize has more than a warp."""
     value = getattr(value, "value", value)
     name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
-    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values()))
+    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values() if resizes else _WARP_FILTERS))
 
 
 def fill_values(value: Color) -> tuple[int, ...]:

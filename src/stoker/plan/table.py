@@ -25,8 +25,8 @@ def _codes(names: str) -> dict[Any, int]:
     return {name: code for code, name in enumerate(names.split())}
 
 
-# The native core's codes. The last three filters are OpenCV's, for the compatible fronts.
-FILTERS = _codes("nearest bilinear bicubic area area_up lanczos")
+# The native core's codes. The area filters are OpenCV's, for the compatible fronts.
+FILTERS = _codes("nearest bilinear bicubic area area_up lanczos box hamming")
 BORDERS = _codes("constant edge reflect symmetric")
 TONES = _codes(
     "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize "
@@ -81,7 +81,7 @@ class Table:
         fields: Fields,
         renderer: Renderer,
         color: Any = None,
-        orients: bool = False,
+        orients: Any = False,
         channels_last: bool = True,
     ) -> None:
         self.sources, self.fields, self.renderer = sources, fields, renderer
