@@ -247,7 +247,8 @@ nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, nb:
     color::Strided shape{nullptr, 0, 0, 0, 1, 1, 0};
     bool floats = false;
     if (File* file = as_file(source)) {
-      if (file->header && !file->orientation) file->orientation = turns.integer(row) ? file->header->orientation : 1;
+      if (file->header && !file->orientation)
+        file->orientation = turns.integer(row) ? file->header->orientation : 1;
       if (file->header && file->orientation) {
         shape = {nullptr, 0, 0, 0, file->header->width, file->header->height, 3};
         if (file->orientation >= 5) std::swap(shape.width, shape.height);

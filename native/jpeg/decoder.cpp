@@ -37,15 +37,21 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
                                       const Checkpoints* checkpoints, int reduction) {
   const Rect mcus = covering_mcus(header, region, reduction);
   const bool progressive = header.is_progressive();
+  if (!prepare(header)) return {};
+  // Where the survey has any doubt, one stream goes through the scan, and its verdict counts.
+  if (!checkpoints && !progressive && Survey::suits(header, stream_) &&
+      survey_.run(header, stream_, notes_.points)) {
+    checkpoints = &notes_;
+  }
   const bool in_lanes = checkpoints && RowDecoder::suits(*checkpoints, mcus.width, mcus.height);
-  if (!prepare(header, in_lanes)) return {};
+  if (!progressive && !in_lanes && !prepare_stream(header)) return {};
   const Kernels& kernel = kernels();
   const int left = mcus.x * 8 * header.luma_x / reduction, top = mcus.y * 8 * header.luma_y / reduction;
   allocate(header, mcus, reduction);
   if (progressive && !progression_.decode(header, mcus)) return {};
   if (in_lanes && !lanes_.start(header, stream_, *checkpoints, mcus)) return {};
-  if (!checkpoints) notes_.resize(progressive ? 0 : header.mcus());
-  Checkpoint* notes = checkpoints || progressive ? nullptr : notes_.data();
+  if (!checkpoints) notes_.points.resize(progressive ? 0 : header.mcus());
+  Checkpoint* notes = checkpoints || progressive ? nullptr : notes_.points.data();
 
   Cursor cursor;
   is_done_.assign(mcus.height + 1, false);
@@ -79,29 +85,33 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
   return pixels_.cropped({region.x - left, region.y - top, region.width, region.height});
 }
 
-bool Decoder::prepare(const Header& header, bool in_lanes) {
+bool Decoder::prepare(const Header& header) {
   for (int c = 0; c < header.components; ++c) {
     if (!read_steps(header.component[c].quantisation, steps_[c])) return false;
   }
   if (header.is_progressive()) return true;
+  const int restarts = header.restart_interval ? (header.mcus() - 1) / header.restart_interval : 0;
+  // A block takes two bits or more. This turns away a tiny file that claims a huge size before any
+  // allocation.
+  return stream_.assign(header.scan, restarts, kEndOfImage, RowDecoder::overrun(header)) &&
+         stream_.bits() / 2 >= int64_t{header.mcus()} * McuShape(header).blocks;
+}
+
+bool Decoder::prepare_stream(const Header& header) {
   scan_.stream = &stream_;
   scan_.restart_interval = header.restart_interval;
   scan_.blocks = 0;
   for (int c = 0; c < header.components; ++c) {
     const Component& component = header.component[c];
-    const DcTable* dc = in_lanes ? nullptr : dc_tables_.get(component.dc);
-    const AcTable* ac = in_lanes ? nullptr : ac_tables_.get(component.ac);
-    if (!in_lanes && (!dc || !ac)) return false;
+    const DcTable* dc = dc_tables_.get(component.dc);
+    const AcTable* ac = ac_tables_.get(component.ac);
+    if (!dc || !ac) return false;
     const int across = c == 0 ? header.luma_x : 1, down = c == 0 ? header.luma_y : 1;
     for (int i = 0; i < across * down; ++i) {
       scan_.block[scan_.blocks++] = {dc, ac, c, c == 0 ? i / across : c + 1, across, i % across};
     }
   }
-  const int restarts = header.restart_interval ? (header.mcus() - 1) / header.restart_interval : 0;
-  // A block takes two bits or more. This turns away a tiny file that claims a huge size before any
-  // allocation.
-  return stream_.assign(header.scan, restarts, kEndOfImage, in_lanes ? RowDecoder::overrun(header) : 0) &&
-         stream_.bits() / 2 >= int64_t{header.mcus()} * scan_.blocks;
+  return true;
 }
 
 void Decoder::allocate(const Header& header, const Rect& mcus, int reduction) {
@@ -128,13 +138,16 @@ bool Decoder::transform_row(const Header& header, const Rect& mcus, int row) {
   for (int i = 0; i < header.luma_y; ++i) {
     uint8_t* out = pixels_.row(0, (row * header.luma_y + i) * 8);
     const int pairs = pairs_of(mcus.width * header.luma_x);
-    if (!inverse_dct(coefficients_.row[i], pairs, coefficients_.step[i], steps_[0], out, pixels_.stride)) return false;
+    if (!inverse_dct(coefficients_.row[i], pairs, coefficients_.step[i], steps_[0], out, pixels_.stride))
+      return false;
   }
   for (int c = 1; c < header.components; ++c) {
     const bool subsampled = header.luma_x == 2;
     uint8_t* out = subsampled ? chroma_.row(c - 1, row * 8) : pixels_.row(c, row * 8);
     const size_t stride = subsampled ? chroma_.stride : pixels_.stride;
-    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), coefficients_.step[c + 1], steps_[c], out, stride)) return false;
+    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), coefficients_.step[c + 1], steps_[c],
+                     out, stride))
+      return false;
     if (!subsampled) continue;
     // At the image's edge the last real sample is repeated; the encoder's padding beyond it does not count.
     const int width = std::min(chroma_.width, (header.width + 1) / 2 - mcus.x * 8);
@@ -155,7 +168,8 @@ bool Decoder::reduce_row(const Header& header, const Rect& mcus, int row, int re
     const int across = reduction / (c ? header.luma_x : 1), down = reduction / (c ? header.luma_y : 1);
     for (int i = 0; i < (c ? 1 : header.luma_y); ++i) {
       const int row_number = c ? c + 1 : i;
-      if (!kernel.inverse_dct(coefficients_.row[row_number], pairs_of(blocks), coefficients_.step[row_number], steps_[c], chroma_.plane[0], chroma_.stride))
+      if (!kernel.inverse_dct(coefficients_.row[row_number], pairs_of(blocks), coefficients_.step[row_number],
+                              steps_[c], chroma_.plane[0], chroma_.stride))
         return false;
       reduce(chroma_.plane[0], chroma_.stride, 8 * blocks, across, down, pixels_.row(c, top + i * 8 / down),
              pixels_.stride);

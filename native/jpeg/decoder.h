@@ -20,17 +20,18 @@ class Decoder {
   // RGB or grey pixels of `region`, which must be inside the image and not empty. They last until the next
   // call. Gives nothing if the file is irregular.
   //
-  // With `checkpoints`, only the region is Huffman-decoded. Without, the whole scan is, and notes() then
-  // holds a checkpoint before every MCU. A progressive file has none.
+  // With `checkpoints`, only the region is Huffman-decoded. Without, the whole scan is gone through, and
+  // notes() then holds a checkpoint before every MCU. A progressive file has none.
   //
   // With a `reduction` of 2, 4 or 8, the region and the pixels are those of the reduced image.
   std::optional<Planes> decode(const Header& header, const Rect& region, const Checkpoints* checkpoints,
                                int reduction = 1);
 
-  const std::vector<Checkpoint>& notes() const { return notes_; }
+  const std::vector<Checkpoint>& notes() const { return notes_.points; }
 
  private:
-  bool prepare(const Header& header, bool in_lanes);
+  bool prepare(const Header& header);
+  bool prepare_stream(const Header& header);
   void allocate(const Header& header, const Rect& mcus, int reduction);
   bool transform_row(const Header& header, const Rect& mcus, int row);
   bool reduce_row(const Header& header, const Rect& mcus, int row, int reduction);
@@ -44,7 +45,8 @@ class Decoder {
   Progression progression_;
   RowDecoder lanes_;
   std::vector<uint8_t> is_done_;  // of each row of MCUs
-  std::vector<Checkpoint> notes_;
+  Survey survey_;
+  Checkpoints notes_{1, {}};
 
   Buffer coefficient_memory_, pixel_memory_, chroma_memory_;
   Coefficients coefficients_;

@@ -33,7 +33,8 @@ struct Cursor {
 // Rows of zeroed blocks for a run of MCUs: luma's upper row, its lower row, Cb and Cr.
 struct Coefficients {
   int16_t* row[4] = {};
-  size_t step[4] = {kPairValues, kPairValues, kPairValues, kPairValues};  // from one pair of blocks to the next
+  size_t step[4] = {kPairValues, kPairValues, kPairValues,
+                    kPairValues};  // from one pair of blocks to the next
 };
 
 namespace entropy {

@@ -10,7 +10,8 @@ void OrientationFinder::add(Bytes segment) {
   const std::string_view text(reinterpret_cast<const char*>(segment.data), segment.size), exif = "Exif\0\0"sv;
   if (text.substr(0, exif.size()) != exif) {
     has_xmp_tag_ |= memmem(segment.data, segment.size, "tiff:Orientation", 16) != nullptr;
-  } else if (std::exchange(has_exif_, true) || !read_tiff({segment.data + exif.size(), segment.size - exif.size()})) {
+  } else if (std::exchange(has_exif_, true) ||
+             !read_tiff({segment.data + exif.size(), segment.size - exif.size()})) {
     is_doubtful_ = true;
   }
 }
@@ -34,7 +35,8 @@ bool OrientationFinder::read_tiff(Bytes tiff) {
   for (uint64_t at = start + 2; at < end; at += 12) {
     const uint64_t type = number(at + 2, 2), count = number(at + 4, 4);
     if (type == 0 || type >= sizeof kSizes) return false;
-    if (const uint64_t size = count * kSizes[type]; size > 4 && number(at + 8, 4) + size > tiff.size) return false;
+    if (const uint64_t size = count * kSizes[type]; size > 4 && number(at + 8, 4) + size > tiff.size)
+      return false;
     if (number(at, 2) != kOrientation) continue;
     if (type != kShort || count != 1 || tag_ >= 0) return false;
     tag_ = static_cast<int>(number(at + 8, 2));

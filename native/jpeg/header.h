@@ -30,7 +30,7 @@ struct Header {
   int components = 0;          // 1 for grey, 3 for YCbCr
   int luma_x = 1, luma_y = 1;  // luma blocks in an MCU; it always has one Cb and one Cr block
   int restart_interval = 0;    // in MCUs
-  int orientation = 1;  // by EXIF; 0 if Pillow must say
+  int orientation = 1;         // by EXIF; 0 if Pillow must say
   Component component[3];
   Bytes scan;                // from the first entropy-coded byte to the end of the file
   std::vector<Pass> passes;  // in place of that, if the file is progressive

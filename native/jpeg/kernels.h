@@ -1,7 +1,7 @@
 // The decoder's inner loops. The portable set defines the result, and every other set gives the same bytes.
 #pragma once
 
-#include "jpeg/lanes.h"
+#include "jpeg/survey.h"
 
 namespace stoker::jpeg {
 
@@ -21,12 +21,14 @@ struct Kernels {
   bool (*skip_mcus)(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes);
   bool (*decode_mcus)(const Scan& scan, Cursor& cursor, int end, const Coefficients& out, Checkpoint* notes);
 
-  // Advances `count` lanes until one reaches its end.
+  // Both advance `count` lanes until one reaches its end.
   void (*run_lanes)(const LaneTables& tables, int16_t* out, Lane* lanes, int count);
+  void (*survey_lanes)(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count);
 
-  // libjpeg's accurate integer transform ("islow") of a row of block pairs `step` apart, which it leaves zeroed.
-  // False if a value is out of the bounds in blocks.h.
-  bool (*inverse_dct)(int16_t* blocks, int pairs, size_t step, const Steps& steps, uint8_t* out, size_t stride);
+  // libjpeg's accurate integer transform ("islow") of a row of block pairs `step` apart, which it leaves
+  // zeroed. False if a value is out of the bounds in blocks.h.
+  bool (*inverse_dct)(int16_t* blocks, int pairs, size_t step, const Steps& steps, uint8_t* out,
+                      size_t stride);
 
   // libjpeg's "fancy" triangle filter: 2 * width samples.
   void (*upsample)(const ChromaRows& rows, int width, uint8_t* out);
@@ -63,5 +65,6 @@ bool skip_mcus_portable(const Scan& scan, Cursor& cursor, int end, Checkpoint* n
 bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coefficients& out,
                           Checkpoint* notes);
 void run_lanes_portable(const LaneTables& tables, int16_t* out, Lane* lanes, int count);
+void survey_lanes_portable(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count);
 
 }  // namespace stoker::jpeg

@@ -28,7 +28,8 @@ STOKER_INLINE int transform(const int (&in)[8][8], int shift, int (&out)[8][8]) 
   return largest;
 }
 
-bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out, size_t stride) {
+bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out,
+                 size_t stride) {
   for (int b = 0; b < 2 * pairs; ++b, out += 8) {
     const int16_t* block = blocks + b / 2 * pair_step + block_offset(b % 2);
     int values[8][8], turned[8][8];
@@ -103,7 +104,17 @@ void run_lanes_portable(const LaneTables& tables, int16_t* out, Lane* lanes, int
   entropy::run_lanes(tables, out, lanes, count);
 }
 
-const Kernels kPortableKernels{unstuff_portable, skip_mcus_portable, decode_mcus_portable, run_lanes_portable,
-                               inverse_dct,      upsample,           ycc_to_rgb};
+void survey_lanes_portable(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count) {
+  entropy::survey_lanes(tables, ends, lanes, count);
+}
+
+const Kernels kPortableKernels{unstuff_portable,
+                               skip_mcus_portable,
+                               decode_mcus_portable,
+                               run_lanes_portable,
+                               survey_lanes_portable,
+                               inverse_dct,
+                               upsample,
+                               ycc_to_rgb};
 
 }  // namespace stoker::jpeg

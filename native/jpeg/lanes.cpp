@@ -48,10 +48,31 @@ bool are_same(Bytes a, Bytes b) { return a.size == b.size && std::memcmp(a.data,
 
 }  // namespace
 
+McuShape::McuShape(const Header& header)
+    : lumas(header.luma_x * header.luma_y),
+      blocks(lumas + header.components - 1),
+      size(blocks == 1   ? 64
+           : blocks <= 4 ? 256
+                         : 512),
+      table_sets(header.components) {
+  const Component* component = header.component;
+  if (table_sets == 3 && are_same(component[1].ac, component[2].ac) &&
+      are_same(component[1].dc, component[2].dc))
+    table_sets = 2;
+  code = blocks * 4 + table_sets;
+}
+
+McuShape::Next McuShape::after(int count) const {
+  const int within = count & (size - 1), block = within / 64, k = within % 64;
+  if (block < blocks && k < 63) return {block, false, 63 - k};
+  return block + 1 < blocks ? Next{block + 1, true, 1} : Next{0, true, size - within};
+}
+
 Entry LaneTables::long_code(size_t state, uint64_t window) const {
   const int slot = table[state] >> kLookupBits;
   const auto [length, symbol] = codes[slot].match(window >> 48);
-  if (length == 0 || (symbol & 15) > 11) return {16, kToTheEnd, 0};  // only past a row's end, or from a forgery
+  if (length == 0 || (symbol & 15) > 11)
+    return {16, kToTheEnd, 0};  // only past a row's end, or from a forgery
   return entry_for(slot % 2, window >> (64 - length), length, symbol, !(window << length >> 63));
 }
 
@@ -59,7 +80,8 @@ size_t RowDecoder::overrun(const Header& header) {
   return (3 * static_cast<size_t>(header.mcus_x()) + 1) * kMostBlocks * kMostBytesOfBlock;
 }
 
-bool RowDecoder::start(const Header& header, const Stream& stream, const Checkpoints& checkpoints, const Rect& mcus) {
+bool RowDecoder::start(const Header& header, const Stream& stream, const Checkpoints& checkpoints,
+                       const Rect& mcus) {
   header_ = &header;
   stream_ = &stream;
   checkpoints_ = &checkpoints;
@@ -67,7 +89,8 @@ bool RowDecoder::start(const Header& header, const Stream& stream, const Checkpo
   if (!prepare_tables()) return false;
   // Each lane has room for the MCUs from its checkpoint on, for the row, and for what it overshoots.
   const size_t lead = round_up(static_cast<size_t>(checkpoints.spacing) * mcu_size_, LaneTables::kStates);
-  const size_t row = round_up(mcus.width, 2) * mcu_size_, size = lead + round_up(row, LaneTables::kStates) + LaneTables::kStates;
+  const size_t row = round_up(mcus.width, 2) * mcu_size_,
+               size = lead + round_up(row, LaneTables::kStates) + LaneTables::kStates;
   out_ = memory_.reserve<int16_t>(kLanes * size);
   begun_ = 0;
   idle_ = -1;
@@ -106,36 +129,36 @@ int RowDecoder::next(Coefficients& coefficients) {
 }
 
 bool RowDecoder::prepare_tables() {
-  const Component* component = header_->component;
-  const bool shares = header_->components == 3 && are_same(component[1].ac, component[2].ac) && are_same(component[1].dc, component[2].dc);
-  for (int c = 0; c < header_->components - shares; ++c) {
-    if (!assign(*tables_, 2 * c, component[c].ac) || !assign(*tables_, 2 * c + 1, component[c].dc)) return false;
+  const McuShape shape(*header_);
+  for (int c = 0; c < shape.table_sets; ++c) {
+    const Component& component = header_->component[c];
+    if (!assign(*tables_, 2 * c, component.ac) || !assign(*tables_, 2 * c + 1, component.dc)) return false;
   }
-  const int layout = ((header_->components * 4 + header_->luma_x) * 4 + header_->luma_y) * 2 + shares;
-  if (std::exchange(layout_, layout) != layout) lay_out(shares ? 2 : 4);
+  if (std::exchange(layout_, shape.code) != shape.code) lay_out(shape);
   return true;
 }
 
-// In memory a pair of MCUs is a few pairs of blocks, as blocks.h has them. Where an MCU has two luma blocks side
-// by side, it starts with those, and the chroma pairs lie in what is left of the two.
-void RowDecoder::lay_out(int last_slot) {
-  const int lumas = header_->luma_x * header_->luma_y, pair = kPairValues;
-  blocks_ = lumas + header_->components - 1;
-  mcu_size_ = blocks_ == 1 ? 64 : blocks_ <= 4 ? 256 : 512;
+// In memory a pair of MCUs is a few pairs of blocks, as blocks.h has them. Where an MCU has two luma blocks
+// side by side, it starts with those, and the chroma pairs lie in what is left of the two.
+void RowDecoder::lay_out(const McuShape& shape) {
+  const int lumas = shape.lumas, pair = kPairValues;
+  blocks_ = shape.blocks;
+  mcu_size_ = shape.size;
   for (int b = 0; b < blocks_; ++b) {
-    const int component = std::max(b - lumas + 1, 0);
-    const int start = component == 0 ? static_cast<int>(block_offset(b)) : lumas == 2 ? (2 * component - 1) * pair : (component + lumas / 4) * pair;
+    const int component = shape.component_of(b);
+    const int start = component == 0 ? static_cast<int>(block_offset(b))
+                      : lumas == 2   ? (2 * component - 1) * pair
+                                     : (component + lumas / 4) * pair;
     block_[b] = {component, {start, start + (component == 0 && lumas > 1 ? mcu_size_ : 8)}};
   }
   for (int state = 0; state < LaneTables::kStates; ++state) {
-    const int b = std::min(state % mcu_size_ / 64, blocks_ - 1), k = state % 64, within = state % (2 * mcu_size_);
-    // The count of a padding block's end is where a run starts.
-    const bool at_end = k == 63 || state % mcu_size_ / 64 >= blocks_, is_last = b == blocks_ - 1;
-    const int component = block_[!at_end ? b : is_last ? 0 : b + 1].component;
-    tables_->shift[state] = 64 - (at_end ? LaneTables::kDcLookupBits : LaneTables::kLookupBits);
-    tables_->room[state] = !at_end ? 63 - k : is_last ? mcu_size_ - state % mcu_size_ : 1;
-    tables_->table[state] = ((component == 2 ? last_slot : 2 * component) + at_end) << LaneTables::kLookupBits;
-    tables_->place[state] = block_[b].place[within / mcu_size_] + kZigzagPlace[k] - within;
+    const auto [block, is_dc, room] = shape.after(state);
+    const int within = state & (2 * mcu_size_ - 1),
+              own = std::min((state & (mcu_size_ - 1)) / 64, blocks_ - 1);
+    tables_->shift[state] = 64 - (is_dc ? LaneTables::kDcLookupBits : LaneTables::kLookupBits);
+    tables_->room[state] = room;
+    tables_->table[state] = (2 * shape.tables_of(block) + is_dc) << LaneTables::kLookupBits;
+    tables_->place[state] = block_[own].place[within >= mcu_size_] + kZigzagPlace[state % 64] - within;
   }
 }
 
@@ -156,7 +179,8 @@ bool RowDecoder::begin_run(int lane, uint32_t bit) {
   row.mcu += std::min(row.start + mcus_.width - first, interval - into);
   const uint64_t origin = uint64_t{reinterpret_cast<uintptr_t>(stream_->data())} * 8;
   row.limit = origin + stream_->end_of(segment) + 27 * uint64_t{LaneTables::kSteps - 1};
-  lanes_[lane] = {origin + bit, count_at(row, first) - 1, count_at(row, row.mcu - 1) + size_t{64} * blocks_ - 1};
+  lanes_[lane] = {origin + bit, count_at(row, first) - 1,
+                  count_at(row, row.mcu - 1) + size_t{64} * blocks_ - 1};
   return bit <= stream_->end_of(segment);
 }
 
@@ -174,8 +198,10 @@ void RowDecoder::finish_row(const Row& row, Coefficients& coefficients) {
     }
   }
   const int lumas = blocks_ == 1 ? 1 : blocks_ - 2;
-  const size_t luma_step = (lumas > 1 ? 1 : 2) * static_cast<size_t>(mcu_size_), chroma_step = 2 * static_cast<size_t>(mcu_size_);
-  coefficients = {{base, base + kPairValues, base + block_[blocks_ == 1 ? 0 : lumas].place[0], base + block_[blocks_ - 1].place[0]},
+  const size_t luma_step = (lumas > 1 ? 1 : 2) * static_cast<size_t>(mcu_size_),
+               chroma_step = 2 * static_cast<size_t>(mcu_size_);
+  coefficients = {{base, base + kPairValues, base + block_[blocks_ == 1 ? 0 : lumas].place[0],
+                   base + block_[blocks_ - 1].place[0]},
                   {luma_step, luma_step, chroma_step, chroma_step}};
 }
 

@@ -1,9 +1,9 @@
 // Huffman-decodes several rows of MCUs at once, each from a checkpoint.
 //
-// A single stream waits for each look-up before it can start the next, and mispredicts the end of every block.
-// Here a lane is a state machine with no such branch, and the steps of several lanes overlap. Checkpoints exist
-// only for a scan that has been found regular, so a lane looks for no damage: whatever the bits are, it only has
-// to stay inside its buffers.
+// A single stream waits for each look-up before it can start the next, and mispredicts the end of every
+// block. Here a lane is a state machine with no such branch, and the steps of several lanes overlap.
+// Checkpoints exist only for a scan that has been found regular, so a lane looks for no damage: whatever the
+// bits are, it only has to stay inside its buffers.
 #pragma once
 
 #include "core/planes.h"
@@ -13,8 +13,28 @@ namespace stoker::jpeg {
 
 constexpr int kLanes = 4;
 
-// A lane counts coefficients in zigzag order, 64 to a block. An MCU's blocks are padded to a power of two, so the
-// count's low bits tell the block and the place in it, for a pair of MCUs.
+// A lane counts coefficients in zigzag order, 64 to a block. An MCU's blocks are padded to a power of two, so
+// the count's low bits tell the block and the place in it.
+struct McuShape {
+  explicit McuShape(const Header& header);
+
+  struct Next {
+    int block;
+    bool is_dc;
+    int room;  // the furthest advance: to the block's end, or from there to the next DC
+  };
+
+  // What follows the coefficient with this count. A run starts from the count just before its first MCU.
+  Next after(int count) const;
+  int component_of(int block) const { return std::max(block - lumas + 1, 0); }
+  int tables_of(int block) const { return std::min(component_of(block), table_sets - 1); }
+
+  int lumas, blocks, size;  // `size` is with the padding, in coefficients
+  int table_sets;           // Cb and Cr share one as a rule
+  int code;                 // tells one shape from another
+};
+
+// The states are those of a pair of MCUs.
 struct LaneTables {
   static constexpr int kStates = 1024, kLookupBits = 11, kDcLookupBits = 9, kSlots = 6;
   static constexpr int kMostBits = 19, kSteps = 3;  // an entry's bits, and how many such fit into one load
@@ -26,8 +46,8 @@ struct LaneTables {
   };
 
   // Each is by the count of the coefficient written last.
-  uint8_t shift[kStates];   // of the stream, for the next look-up
-  uint8_t room[kStates];    // the furthest advance: to the block's end, or from there to the next DC
+  uint8_t shift[kStates];  // of the stream, for the next look-up
+  uint8_t room[kStates];
   uint16_t table[kStates];  // where the next look-up's entries start
   int16_t place[kStates];   // from the count to that coefficient's place in memory
 
@@ -75,7 +95,8 @@ STOKER_INLINE void take_steps(const LaneTables& tables, int16_t* out, uint64_t& 
 
 // Until one lane reaches its end, which it may pass by kSteps - 1 coefficients of the next block.
 template <size_t... kEach>
-STOKER_INLINE void run_lanes(const LaneTables& tables, int16_t* out, Lane* lanes, std::index_sequence<kEach...>) {
+STOKER_INLINE void run_lanes(const LaneTables& tables, int16_t* out, Lane* lanes,
+                             std::index_sequence<kEach...>) {
   uint64_t bit[] = {lanes[kEach].bit...};
   size_t count[] = {lanes[kEach].count...};
   while (((count[kEach] < lanes[kEach].end) && ...)) (take_steps(tables, out, bit[kEach], count[kEach]), ...);
@@ -101,8 +122,8 @@ class RowDecoder {
   // False for a bad table. The arguments must outlive the rows.
   bool start(const Header& header, const Stream& stream, const Checkpoints& checkpoints, const Rect& mcus);
 
-  // The next row's number within the region, or -1 if the checkpoints do not fit the stream. The caller must leave
-  // the coefficients zeroed.
+  // The next row's number within the region, or -1 if the checkpoints do not fit the stream. The caller must
+  // leave the coefficients zeroed.
   int next(Coefficients& coefficients);
 
   // How far past the stream's end a lane could read, from a forged checkpoint.
@@ -111,17 +132,20 @@ class RowDecoder {
  private:
   struct Row {
     int number;
-    int first, mcu, start;  // in the image: where the lane began, where its run ends, and the region's first MCU
-    size_t base;            // the count at which `start` begins
+    int first, mcu,
+        start;    // in the image: where the lane began, where its run ends, and the region's first MCU
+    size_t base;  // the count at which `start` begins
     uint64_t limit;
   };
 
   bool prepare_tables();
-  void lay_out(int last_slot);
+  void lay_out(const McuShape& shape);
   bool begin_row(int lane, size_t base);
   bool begin_run(int lane, uint32_t bit);
   void finish_row(const Row& row, Coefficients& coefficients);
-  size_t count_at(const Row& row, int mcu) const { return row.base + static_cast<ptrdiff_t>(mcu - row.start) * mcu_size_; }
+  size_t count_at(const Row& row, int mcu) const {
+    return row.base + static_cast<ptrdiff_t>(mcu - row.start) * mcu_size_;
+  }
 
   std::unique_ptr<LaneTables> tables_ = std::make_unique<LaneTables>();
   int layout_ = -1, mcu_size_ = 0, blocks_ = 0;

@@ -33,7 +33,11 @@ class PillowFilter {
         filter_(filter),
         scale_(static_cast<double>(axis.length) / axis.resized),
         squeeze_(1.0 / std::max(scale_, 1.0)),
-        support_((filter == Filter::lanczos ? 3 : filter == Filter::bicubic ? 2 : filter == Filter::box ? 0.5 : 1) * std::max(scale_, 1.0)),
+        support_((filter == Filter::lanczos   ? 3
+                  : filter == Filter::bicubic ? 2
+                  : filter == Filter::box     ? 0.5
+                                              : 1) *
+                 std::max(scale_, 1.0)),
         exact_(longest()) {}
 
   int longest() const { return static_cast<int>(std::ceil(support_)) * 2 + 1; }
@@ -62,7 +66,9 @@ class PillowFilter {
       case Filter::box:
         return x > -0.5 && x <= 0.5;
       case Filter::hamming:
-        return distance == 0 ? 1 : distance >= 1 ? 0 : sinc(distance) * (0.54f + 0.46f * std::cos(distance * M_PI));
+        return distance == 0   ? 1
+               : distance >= 1 ? 0
+                               : sinc(distance) * (0.54f + 0.46f * std::cos(distance * M_PI));
       default:
         return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
     }
@@ -74,15 +80,16 @@ class PillowFilter {
   std::vector<double> exact_;
 };
 
-// Pillow's weights for a whole line. A recipe resizes a few hundred lengths to one, over and over, so they are
-// kept for all threads. Nothing waits for the lock, since in a forked child it may be held for good.
+// Pillow's weights for a whole line. A recipe resizes a few hundred lengths to one, over and over, so they
+// are kept for all threads. Nothing waits for the lock, since in a forked child it may be held for good.
 class KeptWeights {
  public:
   static constexpr int kLongestLine = 1024;
 
   KeptWeights(const Axis& axis, Filter filter) {
     static auto* const kept = new Lines();  // never destroyed: threads may outlive main
-    const uint64_t key = (static_cast<uint64_t>(axis.length) << 16 | axis.resized) << 8 | static_cast<int>(filter);
+    const uint64_t key =
+        (static_cast<uint64_t>(axis.length) << 16 | axis.resized) << 8 | static_cast<int>(filter);
     if (const std::unique_lock lock(kept->mutex, std::try_to_lock); lock) {
       if (const auto found = kept->lines.find(key); found != kept->lines.end()) line_ = found->second;
     }
@@ -91,9 +98,11 @@ class KeptWeights {
     const auto line = std::make_shared<Line>(Line{weigh.longest(), {}, {}});
     line->weights.resize(static_cast<size_t>(axis.resized) * line->stride);
     line->spans.reserve(axis.resized);
-    for (int i = 0; i < axis.resized; ++i) line->spans.push_back(weigh(i, &line->weights[static_cast<size_t>(i) * line->stride]));
+    for (int i = 0; i < axis.resized; ++i)
+      line->spans.push_back(weigh(i, &line->weights[static_cast<size_t>(i) * line->stride]));
     line_ = line;
-    const size_t size = sizeof(int32_t) * line->weights.size() + sizeof(Span) * line->spans.size() + sizeof(Line);
+    const size_t size =
+        sizeof(int32_t) * line->weights.size() + sizeof(Span) * line->spans.size() + sizeof(Line);
     if (const std::unique_lock lock(kept->mutex, std::try_to_lock); lock && size < kMostBytes / 16) {
       if ((kept->size += size) > kMostBytes) kept->lines.clear(), kept->size = size;
       kept->lines.emplace(key, line_);
@@ -280,7 +289,8 @@ bool Axis::fits(int source_size) const {
 }
 
 Arithmetic arithmetic_of(Filter filter, bool antialias) {
-  if (filter == Filter::nearest || filter == Filter::area || filter >= Filter::box || (antialias && filter != Filter::area_up)) {
+  if (filter == Filter::nearest || filter == Filter::area || filter >= Filter::box ||
+      (antialias && filter != Filter::area_up)) {
     return Arithmetic::pillow;
   }
   return filter == Filter::bilinear || filter == Filter::area_up ? Arithmetic::opencv_linear

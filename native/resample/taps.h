@@ -7,7 +7,8 @@
 
 namespace stoker::resample {
 
-// OpenCV's area filter is `area` where both sides shrink, and else `area_up`. The last two are Pillow's alone.
+// OpenCV's area filter is `area` where both sides shrink, and else `area_up`. The last two are Pillow's
+// alone.
 enum class Filter { nearest, bilinear, bicubic, area, area_up, lanczos, box, hamming };
 enum class Border { constant, edge, reflect, symmetric };
 

@@ -49,46 +49,102 @@ void warp_nearest(const Planes& in, const Warp& warp, const Planes& out, Buffer&
             contains(in, u, v) ? static_cast<int64_t>(v) * stride + static_cast<int64_t>(u) : kOutside;
       }
     }
+    // A line meets a rectangle in one piece. In a shift or a shear along x, that is a run of one row.
+    int first = 0, end = width;
+    while (first < end && offsets[first] == kOutside) ++first;
+    while (first < end && offsets[end - 1] == kOutside) --end;
+    bool is_run = first < end && m[0] == 1 && m[3] == 0;
+    for (int x = first + 1; is_run && x < end; ++x) is_run = offsets[x] == offsets[x - 1] + 1;
     for (int c = 0; c < in.channels; ++c) {
       const uint8_t *plane = in.plane[c], fill = warp.fill[c];
       uint8_t* __restrict to = out.row(c, y);
-      for (int x = 0; x < width; ++x) to[x] = offsets[x] == kOutside ? fill : plane[offsets[x]];
+      std::memset(to, fill, first);
+      std::memset(to + end, fill, width - end);
+      if (is_run) {
+        std::memcpy(to + first, plane + offsets[first], end - first);
+      } else {
+#pragma GCC unroll 4
+        for (int x = first; x < end; ++x) to[x] = plane[offsets[x]];
+      }
     }
   }
 }
 
-STOKER_INLINE double interpolate(const double (&v)[2], double t) { return v[0] + (v[1] - v[0]) * t; }
+template <class Value>
+STOKER_INLINE double interpolate(const Value (&v)[2], double t) {
+  return v[0] + (v[1] - v[0]) * t;
+}
 
-// Keys' cubic with a = -1.
-STOKER_INLINE double interpolate(const double (&v)[4], double t) {
-  const double square = 2 * (v[0] - v[1]) + v[2] - v[3], cube = -v[0] + v[1] - v[2] + v[3];
+// Keys' cubic with a = -1. Of pixels, the coefficients are whole numbers either way.
+template <class Value>
+STOKER_INLINE double interpolate(const Value (&v)[4], double t) {
+  const Value square = 2 * (v[0] - v[1]) + v[2] - v[3], cube = -v[0] + v[1] - v[2] + v[3];
   return v[1] + t * (-v[0] + v[2] + t * (square + t * cube));
 }
 
+// A run of outputs at a time: where each lies, then its taps, then the arithmetic, so that the first and the
+// last are loops that the compiler vectorises.
 template <int kTaps>
 void warp_smooth(const Planes in, const Warp warp, const Planes out) {
+  constexpr int kRun = 32, kBefore = kTaps / 2 - 1;
   const auto& m = warp.matrix;
+  const auto stride = static_cast<ptrdiff_t>(in.stride);
+  const double width = in.width, height = in.height;
   for (int y = 0; y < warp.height; ++y) {
-    for (int x = 0; x < warp.width; ++x) {
-      const double u = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2],
-                   v = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5];
-      if (!contains(in, u, v)) {
-        for (int c = 0; c < in.channels; ++c) out.row(c, y)[x] = warp.fill[c];
-        continue;
+    for (int start = 0; start < warp.width; start += kRun) {
+      double across[kRun], down[kRun];
+      int left[kRun], top[kRun], inside[kRun], shown = 0, clear = 0;
+      for (int i = 0; i < kRun; ++i) {
+        const double x = start + i + 0.5, u = m[0] * x + m[1] * (y + 0.5) + m[2],
+                     v = m[3] * x + m[4] * (y + 0.5) + m[5];
+        const bool is_inside = (u >= 0) & (u < width) & (v >= 0) & (v < height);
+        const double column = is_inside ? u - 0.5 : kBefore, row = is_inside ? v - 0.5 : kBefore;
+        across[i] = column - std::floor(column);
+        down[i] = row - std::floor(row);
+        left[i] = static_cast<int>(std::floor(column)) - kBefore;
+        top[i] = static_cast<int>(std::floor(row)) - kBefore;
+        shown += inside[i] = is_inside;
       }
-      const double left = std::floor(u - 0.5), top = std::floor(v - 0.5);
-      size_t columns[kTaps], rows[kTaps];
-      for (int i = 0; i < kTaps; ++i) {
-        columns[i] = std::clamp(static_cast<int>(left) + i + 1 - kTaps / 2, 0, in.width - 1);
-        rows[i] = std::clamp(static_cast<int>(top) + i + 1 - kTaps / 2, 0, in.height - 1) * in.stride;
-      }
+      for (int i = 0; i < kRun; ++i)
+        clear +=
+            (left[i] >= 0) & (left[i] <= in.width - kTaps) & (top[i] >= 0) & (top[i] <= in.height - kTaps);
       for (int c = 0; c < in.channels; ++c) {
-        double across[kTaps], down[kTaps];
-        for (int j = 0; j < kTaps; ++j) {
-          for (int i = 0; i < kTaps; ++i) across[i] = in.plane[c][rows[j] + columns[i]];
-          down[j] = interpolate(across, u - 0.5 - left);
+        // Rows are a whole number of runs apart, so the last run may pass the width.
+        uint8_t* __restrict to = out.row(c, y) + start;
+        const int fill = warp.fill[c];
+        if (shown == 0) {
+          std::memset(to, fill, kRun);
+          continue;
         }
-        out.row(c, y)[x] = clamp_u8(static_cast<int>(interpolate(down, v - 0.5 - top)));
+        uint32_t taps[kTaps][kRun];  // a row's, from the lowest byte up
+        for (int i = 0; i < kRun; ++i) {
+          const bool is_clear = clear == kRun || (left[i] >= 0 && left[i] <= in.width - kTaps &&
+                                                  top[i] >= 0 && top[i] <= in.height - kTaps);
+          if (__builtin_expect(is_clear, 1)) {
+            const uint8_t* corner = in.plane[c] + top[i] * stride + left[i];
+            for (int j = 0; j < kTaps; ++j) taps[j][i] = load<uint32_t>(corner + j * stride);
+            continue;
+          }
+          for (int j = 0; j < kTaps; ++j) {
+            const uint8_t* row = in.row(c, std::clamp(top[i] + j, 0, in.height - 1));
+            taps[j][i] = 0;
+            for (int k = 0; k < kTaps; ++k)
+              taps[j][i] |= uint32_t{row[std::clamp(left[i] + k, 0, in.width - 1)]} << 8 * k;
+          }
+        }
+        int levels[kRun];
+        for (int i = 0; i < kRun; ++i) {
+          double rows[kTaps];
+#pragma GCC unroll 4
+          for (int j = 0; j < kTaps; ++j) {
+            int pixels[kTaps];
+#pragma GCC unroll 4
+            for (int k = 0; k < kTaps; ++k) pixels[k] = static_cast<int>(taps[j][i] >> 8 * k & 255);
+            rows[j] = interpolate(pixels, across[i]);
+          }
+          levels[i] = static_cast<int>(interpolate(rows, down[i]));
+        }
+        for (int i = 0; i < kRun; ++i) to[i] = inside[i] ? clamp_u8(levels[i]) : fill;
       }
     }
   }

@@ -19,10 +19,10 @@ sizes = st.tuples(sides, sides)
 
 
 @settings(max_examples=200)
-@given(size=sizes, target=sizes, name=st.sampled_from(list(FILTERS)))
-def test_antialiased_resizing_equals_pillows(kernels, size, target, name):
+@given(size=sizes, target=sizes, kind=st.sampled_from([Image.Resampling(code) for code in range(6)]))
+def test_antialiased_resizing_equals_pillows(kernels, size, target, kind):
     image = picture(*size, noise=200)
-    assert distance(through(image, [ops.Resize(target[::-1], name)]), image.resize(target, FILTERS[name][0])) == 0
+    assert distance(through(image, [ops.Resize(target[::-1], kind.name.lower())]), image.resize(target, kind)) == 0
 
 
 @settings(max_examples=200)
