@@ -12,9 +12,10 @@ from PIL import Image
 rng = np.random.default_rng(0)
 for folder in ("jpeg", "entries"):
     Path(sys.argv[1], folder).mkdir(parents=True, exist_ok=True)
-kinds = itertools.product([False, True], [(9, 17), (50, 35)], [0, 1, 2, None], [0, 2])
+kinds = itertools.product([False, True], [(9, 17), (50, 35), (88, 72)], [0, 1, 2, None], [0, 3])
 for number, (progressive, size, sampling, restart) in enumerate(kinds):
-    image, saved = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize(size), io.BytesIO()
+    grain = 80 if size[0] > 50 else 4  # so that the scan is long enough for the lanes that survey it
+    image, saved = Image.fromarray(rng.integers(0, 256, (grain, grain, 3), np.uint8)).resize(size), io.BytesIO()
     exif = Image.Exif()
     exif[0x0112] = 6
     options = {"subsampling": sampling or 0, "restart_marker_blocks": restart, "optimize": number % 3 > 0}

@@ -43,11 +43,15 @@ class Task:
         self._call.clear()
         self._end(None, StokerError("The loader was closed while a batch was awaited."))
 
-    def run(self) -> None:
+    def run(self, before_end: Callable[[], object] = int) -> None:
+        outcome: tuple[Any, BaseException | None]
         try:
-            self._end(self._call.pop()(), None)
+            outcome = self._call.pop()(), None
         except BaseException as error:
-            self._end(None, error)
+            outcome = None, error
+        before_end()
+        self._end(*outcome)
+        del outcome  # an error's traceback holds this frame
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         try:
@@ -115,7 +119,10 @@ class Threads:
 
     def _serve(self) -> None:
         while task := self._tasks.get():
-            task.run()
+            task.run(self._rest)
             del task  # an idle thread holds on to no batch
-            if len(self._threads) < self.most:
-                self._idle.append(None)
+
+    def _rest(self) -> None:
+        """Before the result is out, or whoever waits for it would start another thread for the next call."""
+        if len(self._threads) < self.most:
+            self._idle.append(None)
