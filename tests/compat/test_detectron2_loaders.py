@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 from types import SimpleNamespace as Node
 
 import numpy as np
@@ -141,3 +142,52 @@ def test_a_list_of_transforms_has_an_inverse():
     np.testing.assert_allclose(transforms.inverse().apply_box(transforms.apply_box([[4, 5, 6, 9]])), [[4, 5, 6, 9]])
     labels = transforms.apply_segmentation(np.arange(400.0).reshape(20, 20))
     assert (labels.shape, labels.dtype, labels[0, 0]) == ((30, 5), np.float64, 3 * 20 + 11)
+
+
+class Whose:
+    """A dataset and a mapper, which notes the process that calls them."""
+
+    def __init__(self):
+        self.callers = set()
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        return self(index)
+
+    def __call__(self, item):
+        self.callers.add(os.getpid())
+        return item
+
+
+@pytest.mark.parametrize("executor", [None, "threads"])
+@pytest.mark.parametrize("part", ["dataset", "mapper", "augmentation", "nested"])
+def test_threads_share_the_users_code_only_if_asked(tmp_path, part, executor):
+    class Noting(T.Augmentation):
+        def get_transform(self, image):
+            return whose(T.NoOpTransform())
+
+    Image.new("RGB", (8, 6)).save(tmp_path / "x.png")
+    whose, records = Whose(), [{"file_name": tmp_path / "x.png"}] * 6
+    step = T.RandomApply(Noting(), 1) if part == "nested" else Noting()
+    default = d2.DatasetMapper(False, augmentations=[step], image_format="RGB")
+    dataset, mapper = {"dataset": (whose, None), "mapper": (records, whose)}.get(part, (records, default))
+    options = {"executor": executor} if executor else {}
+    assert len(list(d2.build_detection_test_loader(dataset, mapper=mapper, num_workers=2, **options))) == 6
+    assert whose.callers == ({os.getpid()} if executor else set())
+
+
+def test_the_default_mapper_needs_no_process(cfg, monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("It forked."))
+    assert len(contents(cfg)) == 20
+
+
+def test_a_mappers_own_draws_are_repeatable():
+    def draws(workers):
+        np.random.seed(0)  # noqa: NPY002
+        options = {"mapper": lambda _: np.random.rand(), "num_workers": workers}  # noqa: NPY002
+        return list(itertools.chain(*d2.build_detection_test_loader([{}] * 8, **options)))
+
+    assert draws(2) == draws(0)
+    assert len(set(draws(2))) == 8

@@ -11,7 +11,7 @@ from stoker.compat.detectron2 import _random
 from stoker.compat.detectron2._catalog import DatasetCatalog, MetadataCatalog
 from stoker.compat.detectron2._common import AspectRatioGroupedDataset, DatasetFromList, MapDataset
 from stoker.compat.detectron2._config import configurable
-from stoker.compat.detectron2._mapper import DatasetMapper
+from stoker.compat.detectron2._mapper import DatasetMapper, is_all_ours
 from stoker.compat.detectron2.detection_utils import check_metadata_consistency, local_path
 from stoker.compat.detectron2.samplers import InferenceSampler, RepeatFactorTrainingSampler, TrainingSampler
 from stoker.compat.detectron2.structures import BoxMode
@@ -23,7 +23,7 @@ from stoker.order.shard import find_shard
 from stoker.sources.annotated.proposals import read_proposals
 from stoker.sources.formats import naming_faults
 from stoker.storage.patterns import Finder
-from stoker.storage.source import checked_source
+from stoker.storage.source import checked_source, is_thread_safe
 
 Records = list[dict[str, Any]]
 Mapper = Callable[[Any], Any] | None
@@ -111,7 +111,7 @@ def build_detection_train_loader(
     aspect_ratio_grouping: bool = True,
     num_workers: int = 0,
     collate_fn: Callable[[list[Any]], Any] | None = None,
-    executor: str = "threads",
+    executor: str | None = None,
 ) -> Iterable[Any]:
     """Lists of mapped dicts, this rank's share of `total_batch_size` in each. It also takes `(cfg, mapper=None)`."""
     size, rest = divmod(integer("total_batch_size", total_batch_size, 1), world := find_shard().world)
@@ -132,7 +132,7 @@ def build_detection_test_loader(
     batch_size: int = 1,
     num_workers: int = 0,
     collate_fn: Callable[[list[Any]], Any] | None = None,
-    executor: str = "threads",
+    executor: str | None = None,
 ) -> Iterable[Any]:
     """This rank's share of the dataset, once. It also takes `(cfg, dataset_name, mapper=None)`."""
     items = _Items(
@@ -149,7 +149,9 @@ def build_detection_test_loader(
 class _Items:
     """The mapped items in a sampler's order, made ahead by a loader."""
 
-    def __init__(self, dataset: Any, mapper: Mapper, sampler: Any, size: int, workers: int, executor: str) -> None:
+    def __init__(
+        self, dataset: Any, mapper: Mapper, sampler: Any, size: int, workers: int, executor: str | None
+    ) -> None:
         dataset = DatasetFromList(dataset, copy=False) if isinstance(dataset, list) else checked_source(dataset)
         self.dataset, self.sampler = MapDataset(dataset, mapper) if mapper else dataset, sampler
         self._options = {"batch_size": size, "threads": integer("num_workers", workers, 0), "executor": executor}
@@ -158,6 +160,8 @@ class _Items:
         # One draw from the global generator decides every augmentation, so seed_all_rng makes a run repeatable.
         seed, chunks = int(np.random.randint(2**31)) * 2**20 + find_shard().rank, _Chunks(self.sampler)  # noqa: NPY002
         options: dict[str, Any] = {**self._options, "shuffle": chunks, "seed": seed, "shard": (0, 1), "collate": list}
+        if options["executor"] is None and _threads_may_share(self.dataset):  # the loader takes any Map for the user's
+            options["executor"] = "threads"
         with Loader(_Indices(len(self.dataset)), [Map(partial(_fetch, self.dataset))], **options) as loader:
             try:
                 while len(loader):
@@ -212,6 +216,14 @@ class _Indices:
 
     def __getitem__(self, index: int) -> dict[str, int]:
         return {"index": index}
+
+
+def _threads_may_share(dataset: Any) -> bool:
+    if type(dataset) is MapDataset:
+        return is_all_ours(dataset._map_func) and _threads_may_share(dataset._dataset)
+    if type(dataset) is DatasetFromList:
+        return dataset._list is None or is_thread_safe(dataset._list)
+    return is_thread_safe(dataset)
 
 
 def _fetch(dataset: Any, sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:

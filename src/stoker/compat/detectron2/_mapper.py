@@ -152,6 +152,11 @@ class _Picture(_augmentations.AugInput):
         return np.asarray(self._renderer.buffer(self.image.plan, "NCHW", _POOL.allocate).array[0])
 
 
+def is_all_ours(mapper: Any) -> bool:
+    """Whether a mapper runs none of the user's code."""
+    return type(mapper) is DatasetMapper and _is_ours(mapper.augmentations)
+
+
 def _is_ours(step: Any) -> bool:
-    inner = getattr(step, "augs", [step.tfm_or_aug] if hasattr(step, "tfm_or_aug") else [])
+    inner = getattr(step, "augs", [step.tfm_or_aug] if hasattr(step, "tfm_or_aug") else getattr(step, "transforms", []))
     return type(step).__module__ in (_augmentations.__name__, _transforms.__name__) and all(map(_is_ours, inner))
