@@ -18,6 +18,7 @@ from stoker import ops
 from stoker.compat import detectron2 as d2
 from stoker.compat.detectron2 import detection_utils as utils
 from stoker.compat.detectron2 import transforms as T
+from stoker.ops.op import Op
 
 INDEX = SHARED / "data/detectron2/cases.json"
 CASES = json.loads(INDEX.read_text())["cases"] if INDEX.exists() else []
@@ -60,11 +61,14 @@ def transformed(record, steps):
     return transforms, image.shape[:2]
 
 
-class Crop:
+class Crop(Op):
     """A crop at a fixed place, for the general API."""
 
     def __init__(self, x0, y0, w, h, op):
-        self._plan = lambda canvas, draws: canvas.crop(x0, y0, w, h)
+        self._window = x0, y0, w, h
+
+    def apply(self, plan, draws):
+        plan.crop(*self._window)
 
 
 def as_ops(steps):
