@@ -1,8 +1,10 @@
 """stoker: a fast, repeatable training-data loader for the datasets that you already have."""
 
+from stoker import migration as _migration
 from stoker import ops
 from stoker.core.batch import Batch, FieldSpec
 from stoker.core.errors import ConfigError, FormatError, SampleError, StokerError
+from stoker.core.stored import publish as _publish
 from stoker.device.array import Array, roundup
 from stoker.loader.loader import Loader
 from stoker.media.decode import decode
@@ -44,3 +46,6 @@ __all__ = [
     "split",
     "subset",
 ]
+
+_publish(globals(), __all__)
+_migration.install()

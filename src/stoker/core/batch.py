@@ -1,5 +1,6 @@
 """What a loader yields."""
 
+import copyreg
 import io
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,15 +10,23 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
+from stoker.core.stored import Stored, versioned
+
+_HELD_APART = ("_fields", "_details", "geometry")
+
 
 class Details(Protocol):
     """What a loader knows of a batch's images, and works out only when asked."""
 
     def geometry(self) -> list[Any]: ...
+    def looks(self) -> list[dict[str, Any]]: ...
     def preview(self, batch: "Batch", most: int) -> Image.Image | None: ...
 
 
-class Batch(Mapping[str, Any]):
+stored_details: Callable[[list[Any], list[dict[str, Any]]], Details]  # from geometry and looks; set by the loader
+
+
+class Batch(Stored, Mapping[str, Any]):
     """A mapping of field to array. The arrays are the holder's: nothing reuses one while a view of it lives.
 
     Attributes:
@@ -71,6 +80,16 @@ class Batch(Mapping[str, Any]):
             return None
         picture.save(png := io.BytesIO(), "PNG")
         return png.getvalue()
+
+    def _reduced(self) -> tuple[Any, ...]:
+        attributes = {name: part for name, part in vars(self).items() if name not in _HELD_APART}
+        looks = self._details.looks() if self._details else []
+        state = versioned(fields=self._fields, attributes=attributes, geometry=self.geometry, looks=looks)
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        Batch.__init__(self, state["fields"], _details=stored_details(state["geometry"], state["looks"]))  # noqa: F821
+        vars(self).update(state["attributes"])
 
 
 def converted(batch: Batch, convert: Callable[[Any], Any]) -> Batch:

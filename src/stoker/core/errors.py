@@ -41,6 +41,10 @@ class SampleError(StokerError):
         cause: The underlying exception.
     """
 
+    def __new__(cls, *arguments: Any, **named: Any) -> "SampleError":
+        is_damaged = cls is SampleError and isinstance(named.get("cause", arguments and arguments[-1]), FormatError)
+        return super().__new__(DamagedRecordError if is_damaged else cls)
+
     def __init__(self, index: int | None, path: str | None, op: str, cause: BaseException) -> None:
         super().__init__()
         self.index, self.path, self.op, self.cause = index, None if path is None else str(path), op, cause
@@ -61,7 +65,12 @@ class SampleError(StokerError):
         return f"SampleError({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return sample_error, (self.index, self.path, self.op, self.cause)
+        if type(cause := self.cause) is BadImageError:  # which is not public
+            return SampleError, (self.index, self.path, self.op, None), {"bad image": (str(cause), cause.op)}
+        return SampleError, (self.index, self.path, self.op, cause)
+
+    def __setstate__(self, state: Any) -> None:
+        self.cause = self.__cause__ = BadImageError(*state["bad image"])
 
 
 class DamagedRecordError(SampleError, FormatError):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -10,16 +11,25 @@ from typing import Any
 import cloudpickle
 
 from stoker.core.errors import BadImageError, ConfigError, SampleError, StokerError, printable, sample_error
+from stoker.core.stored import Stored, as_it_is
 
 _DEEPEST = 30
 
 Namer = Callable[[Any], Any]  # gives a name for what is only to be referred to, and else None
 
 
+class WorkerPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For another process of this run. A source goes with its index, where a stored one would be opened again."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_ours = issubclass(kind := type(value), Stored) and kind.__reduce__ is Stored.__reduce__
+        return as_it_is(value) if is_ours else super().reducer_override(value)
+
+
 def dumps(value: Any, name: str) -> bytes:
     """Lambdas and classes of the main script go too. `name` stands for the value in an error."""
     try:
-        return bytes(cloudpickle.dumps(value))
+        return _for_worker(value)
     except Exception as error:
         path, part = _culprit(value, name, lambda _: None)
         raise ConfigError(
@@ -34,7 +44,7 @@ def portable(error: BaseException, where: str = "In a worker process") -> BaseEx
     """The error with its traceback as a note, or a stand-in if it does not survive pickling."""
     note = f"{where}:\n" + "".join(traceback.format_exception(error))
     try:
-        error = pickle.loads(cloudpickle.dumps(error))
+        error = pickle.loads(_for_worker(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
     if not isinstance(error, BadImageError | StokerError):
@@ -60,6 +70,11 @@ def find_unpicklable(value: Any, name: str, namer: Namer) -> tuple[str, Any, Exc
     except Exception as error:
         return *_culprit(value, name, namer), error
     return None
+
+
+def _for_worker(value: Any) -> bytes:
+    WorkerPickler(file := io.BytesIO(), 5).dump(value)
+    return file.getvalue()
 
 
 def _culprit(value: Any, path: str, namer: Namer) -> tuple[str, Any]:

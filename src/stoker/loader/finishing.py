@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.core import batch as batches
 from stoker.core.batch import Batch, converted, each_in
 from stoker.core.errors import ConfigError
 from stoker.device.array import Array, array_on, current_values
@@ -56,13 +57,38 @@ class _Details:
         rows = [tuple(view.get(row or 0) for view in traced[id(views)]) for views, row in steps]
         return [views if len(views) > 1 else views[0] if views else None for views in rows]
 
-    def preview(self, batch: Batch, most: int) -> Image.Image | None:
+    def looks(self) -> list[dict[str, Any]]:
         looks = []
         for spec, layout in self.images:
             _, scale, shift = spec.normalization or ((None, None, None) if spec.floats else (None, (1.0,), (0.0,)))
-            looks.append(Look(layout, spec.bgr, scale, shift, self.classes))
-        batch = converted(batch, lambda value: current_values(value) if isinstance(value, Array) else value)
-        return preview(batch, batch.valid, looks, most) if looks else None
+            looks.append(vars(Look(layout, spec.bgr, scale, shift, self.classes)))
+        return looks
+
+    def preview(self, batch: Batch, most: int) -> Image.Image | None:
+        return _preview(batch, self.looks(), most)
+
+
+@dataclass
+class _StoredDetails:
+    rows: list[Any]
+    views: list[dict[str, Any]]
+
+    def geometry(self) -> list[Any]:
+        return self.rows
+
+    def looks(self) -> list[dict[str, Any]]:
+        return self.views
+
+    def preview(self, batch: Batch, most: int) -> Image.Image | None:
+        return _preview(batch, self.views, most)
+
+
+batches.stored_details = _StoredDetails
+
+
+def _preview(batch: Batch, looks: list[dict[str, Any]], most: int) -> Image.Image | None:
+    batch = converted(batch, lambda value: current_values(value) if isinstance(value, Array) else value)
+    return preview(batch, batch.valid, [Look(**look) for look in looks], most) if looks else None
 
 
 def with_own_made(fields: dict[str, Any], buffers: list[ImageBuffer]) -> dict[str, Any]:

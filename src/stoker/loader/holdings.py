@@ -68,7 +68,7 @@ def holdings_of(objects: Mapping[str, Any]) -> Holdings:
             found.stranded = found.stranded or (path, what)
         elif not inspect.ismodule(value):
             # A library may well cope with a fork, so what it holds is no cause for an error.
-            is_inner = module.startswith(("builtins", "functools", "stoker.", "torchvision.", "torch.utils.data"))
+            is_inner = f"{module}.".startswith(("builtins", "functools", "stoker.", "torchvision.", "torch.utils.data"))
             stays_direct = is_direct and (is_inner or not _is_library(module))
             waiting += ((path + step, part, stays_direct) for step, part in _parts(value))
     return found

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from stoker.cluster.connection import checked_address
-from stoker.core import ambient
+from stoker.core import ambient, stored
 from stoker.core.arguments import integer, one_of
 from stoker.core.batch import FieldSpec
 from stoker.core.cores import default_threads
@@ -100,6 +100,7 @@ class Loader:
         fields: Sequence[str] | None = None,
         repeat_batch: bool = False,
     ) -> None:
+        arguments, of_subclass = {name: value for name, value in locals().items() if name != "self"}, set(vars(self))
         source = checked_source(open_dicts(source) if are_dicts(source) else source)  # type: ignore[arg-type]
         batch_size = integer("batch_size", batch_size, 1)
         threads = 1 if threads is None and cluster is not None else threads
@@ -156,6 +157,8 @@ class Loader:
         self._faults, self._record = Faults(on_error, max_errors), Record()
         self._running: Engine | None = None
         self._closed = self._is_saved = self._is_steered = False
+        self._arguments = arguments
+        self._own: set[str] = {*vars(self), "_own", "_finalizer", "_identity", "spec"} - of_subclass
         if ambient.on_new_loader:
             ambient.on_new_loader(self)
 
@@ -294,14 +297,27 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         self._is_saved = True
-        return {
-            **vars(self),
-            "_running": None,
-            "_finalizer": None,
-            "_loop": None,
-            "_loop_epoch": None,
-            "_repeated": None,
-        }
+        return stored.versioned(
+            arguments=self._arguments | {"seed": self._last_schedule.seed, "fields": self._settings.fields},
+            reached=tuple(self._reached),
+            next=tuple(self._next),
+            errors=self.errors,
+            is_steered=self._is_steered,
+            is_closed=self._closed,
+            attributes={name: part for name, part in vars(self).items() if name not in self._own},
+        )
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if not stored.is_current(self, saved):
+            return
+        if "_running" in vars(self):  # a snapshot is being restored into it
+            self.close()
+        vars(self).clear()
+        Loader.__init__(self, **saved["arguments"])
+        self._reached, self._next = Cursor(*saved["reached"]), Cursor(*saved["next"])
+        self._faults.seen.update((error.index, error) for error in saved["errors"])
+        self._is_saved, self._is_steered, self._closed = True, saved["is_steered"], saved["is_closed"]
+        vars(self).update(saved["attributes"])
 
     def _leave(self, cursor: Cursor) -> None:
         if self._next is cursor:

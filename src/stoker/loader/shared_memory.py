@@ -15,13 +15,12 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _native
 from stoker.core.arrays import is_tensor
-from stoker.core.pickling import dumps
+from stoker.core.pickling import WorkerPickler, dumps
 from stoker.device.buffers import ALIGNMENT, Memory, lease
 
 _MOST_IN_PIPE = 32 << 10  # so that two replies never fill the pipe
@@ -154,7 +153,7 @@ def _set_free(owner: int, memory: Memory, getpid: Any = os.getpid) -> None:
         memory[0] = 0
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(WorkerPickler):
     def __init__(self, file: io.BytesIO, classes: dict[int, type] | None, set_apart: Any) -> None:
         super().__init__(file, 5, set_apart)
         self._classes = classes

@@ -1,5 +1,6 @@
 """Transforms, with torchvision's names, arguments and distributions. Sizes are (height, width)."""
 
+from stoker.core.stored import publish as _publish
 from stoker.ops._affine import RandomAffine, RandomRotation
 from stoker.ops._color import (
     ColorJitter,
@@ -73,3 +74,5 @@ __all__ = [
     "TrivialAugmentWide",
     "Views",
 ]
+
+_publish(globals(), __all__)

@@ -1,5 +1,6 @@
 """Samplers: each gives an epoch's order as a pure function of the seed and the epoch."""
 
+import copyreg
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,6 +63,13 @@ class Weighted:
             return f"Weighted('balanced', num_samples={self._num_samples})"
         digest = hashlib.blake2b(self._weights.tobytes(), digest_size=8).hexdigest()
         return f"Weighted(<{len(self._weights)} weights, {digest}>, num_samples={self._num_samples})"
+
+
+def _from_arguments(sampler: Weighted) -> tuple[Any, ...]:
+    return Weighted, ("balanced" if sampler._weights is None else sampler._weights, sampler._num_samples)
+
+
+copyreg.pickle(Weighted, _from_arguments)  # for the very class, since a user's subclass may take other arguments
 
 
 @dataclass(frozen=True)
@@ -153,7 +161,7 @@ def describe(sampler: Sampler) -> str:
 
 def identify(sampler: Sampler, source: Source) -> str:
     """Tells orders apart in a loader's state. The user's sampler is known by how it starts."""
-    if type(sampler).__module__.startswith("stoker."):
+    if type(sampler).__module__.partition(".")[0] == "stoker":
         return describe(sampler)
     order = sampler.order(source, 0, 0)
     start = np.asarray(order[: min(len(order), 256)], "<i8")

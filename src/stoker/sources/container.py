@@ -14,6 +14,7 @@ from PIL import Image
 from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError, StorageError, printable
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored
 from stoker.plan.request import Request
 from stoker.plan.sample import AS_STORED, COLORS, ImageRef, Sample
 from stoker.sources.files import checked_classes, place_in
@@ -28,7 +29,7 @@ CLASSES_FILE = "classes.json"
 _KEYS_IN_CHUNK = 256
 
 
-class Container:
+class Container(Stored):
     """A subclass gives `locate`, or `_locate` for one record. An item's "image" is encoded bytes or an HWC array."""
 
     thread_safe = True
@@ -53,6 +54,16 @@ class Container:
 
     def locate(self, request: Request) -> Records:
         return locate_each(self._locate, request)
+
+    def _reduced(self) -> tuple[Any, ...]:
+        reduced = super()._reduced()
+        if self._call:
+            reduced[2]["encoded color"] = self._encoded_color  # which Caffe's layers force after opening
+        return reduced
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._encoded_color = state["encoded color"]
+        super()._restore(state)
 
     @cached_property
     def fingerprint(self) -> str:

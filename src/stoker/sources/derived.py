@@ -4,7 +4,7 @@ import math
 import numbers
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise, repeat
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from stoker.core.arguments import integer, number
 from stoker.core.errors import ConfigError
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored, made_by, versioned
 from stoker.plan.draws import Permutation, key_of
 from stoker.plan.request import Request
 from stoker.sources.files import place_in
@@ -90,7 +91,8 @@ def concat(*sources: Source | Sequence[Source]) -> Any:
         parts = sources if any(isinstance(item, tuple | dict) for item in only) else only  # those are samples
     if not parts:
         raise ConfigError("concat needs a source.")
-    return _Concatenation([checked_source(part) for part in parts])
+    joined = _Concatenation([checked_source(part) for part in parts])
+    return made_by(joined, partial(concat, *(parts if len(parts) > 1 else sources)))
 
 
 def _divisible(source: Source) -> Source:
@@ -101,10 +103,14 @@ def _divisible(source: Source) -> Source:
 
 def _random_part(source: Source, seed: int, positions: range) -> "_Subset":
     key = key_of("subset", integer("seed", seed))
-    return _Subset(source, Permutation(key, len(source), positions), f"{key} {positions.start} {positions.stop}")
+    return _Subset(source, *_random_choice(source, key, positions.start, positions.stop))
 
 
-class _Subset:
+def _random_choice(source: Source, key: int, start: int, stop: int) -> tuple[Permutation, str]:
+    return Permutation(key, len(source), range(start, stop)), f"{key} {start} {stop}"
+
+
+class _Subset(Stored):
     def __init__(self, source: Source, indices: Permutation | NDArray[np.int64], choice: str) -> None:
         self._source, self._indices, self._choice = _divisible(source), indices, choice
         self.holds_videos = holds_videos(source)
@@ -154,8 +160,17 @@ class _Subset:
     def __repr__(self) -> str:
         return f"<subset of {len(self):,} of {len(self._source):,} samples>"
 
+    def _reduced(self) -> tuple[Any, ...]:
+        if not isinstance(self._indices, Permutation):
+            return subset, (self._source, self._indices)
+        key, start, stop = map(int, self._choice.split())  # a part of a split need not start where a subset does
+        return subset, (self._source, len(self)), versioned(key=key, start=start, stop=stop)
 
-class _Concatenation:
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._indices, self._choice = _random_choice(self._source, state["key"], state["start"], state["stop"])
+
+
+class _Concatenation(Stored):
     def __init__(self, parts: list[Source]) -> None:
         self.holds_videos = any(map(holds_videos, parts))
         self._parts, self._starts = list(map(_divisible, parts)), list(accumulate(map(len, parts), initial=0))

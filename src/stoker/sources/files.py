@@ -17,6 +17,7 @@ from PIL import Image
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, SampleError, StorageError, printable
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored
 from stoker.media import pillow
 from stoker.plan.request import Request
 from stoker.plan.sample import COLORS, Sample
@@ -49,7 +50,7 @@ def grouped_names(names: Iterable[str]) -> list[Group]:
     return groups
 
 
-class Files:
+class Files(Stored):
     """Items are `{"image": bytes, "label": ...}`, with no label if the dataset has none."""
 
     thread_safe = True

@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from stoker.core.arguments import one_of
 from stoker.core.atomic import UNFINISHED
 from stoker.core.errors import ConfigError, FormatError, warn
+from stoker.core.stored import made_by
 from stoker.sources import arrays, folder, leveldb, lists, lmdb, numbers, parquet, recordio, tar, tar_members
 from stoker.sources.annotated import coco, dicts, folders, voc, yolo
 from stoker.sources.annotated.source import Annotated
@@ -24,6 +26,7 @@ from stoker.sources.video import lrcn, splits
 from stoker.sources.video.videos import Videos
 from stoker.storage.location import Location
 from stoker.storage.patterns import Finder
+from stoker.storage.remote import is_url
 
 
 class Format(NamedTuple):
@@ -90,9 +93,27 @@ def open(  # noqa: A001
             `classes` (names, in the order of their labels). The manual has each format's own.
     """
     finder = Finder(storage_options, retries, cache)
+    arguments = {"format": format, "storage_options": storage_options, "retries": retries, **options}
+    arguments["cache"] = cache and _absolute(cache)
     for name in _PATH_OPTIONS:
         if isinstance(options.get(name), str | os.PathLike):
-            options[name] = finder.one(options[name])
+            arguments[name], options[name] = _absolute(options[name]), finder.one(options[name])
+    source = _open(path, format, finder, options)
+    if are_dicts := dicts.are_dicts(path):
+        arguments["images"] = arguments.get("images") or os.getcwd()
+    if are_dicts or isinstance(path, np.ndarray):
+        return made_by(source, partial(open, path, **arguments))
+    return made_by(source, partial(open, _absolute(path), **arguments), reads_files=True)
+
+
+def _absolute(path: Any) -> Any:
+    """So that a pickle opens the same files from any working folder."""
+    if isinstance(path, list | tuple):
+        return list(map(_absolute, path))
+    return path if is_url(path) else Finder().one(path).path
+
+
+def _open(path: Any, format: str | None, finder: Finder, options: dict[str, Any]) -> Any:  # noqa: A002
     with naming_faults(path):
         if isinstance(path, np.ndarray):
             return _call("npy", path, options)

@@ -99,7 +99,7 @@ def _locates(source: Any) -> bool:
 
 
 def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("stoker.")
+    return kind.__module__.partition(".")[0] == "stoker"
 
 
 def _torch_kind(source: Any) -> str | None:

@@ -41,7 +41,7 @@ def write_graph(path: Path, workflow: Any, loaders: list[Any]) -> None:
 def _loader_lines(prefix: str, name: str, loader: Any) -> Iterator[str]:
     source, order, *_ = loader.explain().splitlines()
     chain = [f"{prefix}source"]
-    own_name = [repr(loader.dataset)] if type(loader.dataset).__module__.startswith("stoker.") else []
+    own_name = [repr(loader.dataset)] if type(loader.dataset).__module__.partition(".")[0] == "stoker" else []
     yield f"  {chain[0]} [shape=cylinder, label={_label(source, *own_name, *order.split('; '))}];"
     for stage, (where, members) in enumerate(itertools.groupby(stages_of(loader), lambda op: op[0])):
         yield f"  subgraph cluster_{prefix}{stage} {{ label={_label(where)}; style=rounded; labeljust=l;"

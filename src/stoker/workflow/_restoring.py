@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stoker.core.arrays import is_tensor
+from stoker.core.stored import Stored
 from stoker.device.array import Array, assign, current_values
 from stoker.workflow._anatomy import ATOMS, SEQUENCES, filled, is_generator, is_record, memory_of, parts_of, slots_of
 
@@ -87,7 +88,7 @@ class Restorer:
             for name in [*names, *getattr(saved, "__dict__", ())]:
                 if hasattr(saved, name):
                     object.__setattr__(current, name, self.value(getattr(current, name, None), getattr(saved, name)))
-        elif isinstance(current, dict) or is_record(current):
+        elif isinstance(current, dict | Stored) or is_record(current):
             ours, theirs = (current, saved) if isinstance(current, dict) else (vars(current), vars(saved))
             restored = {key: self.value(ours.get(key), item) for key, item in theirs.items()}
             ours.clear()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stoker.core.arguments import integer, one_of
 from stoker.core.errors import ConfigError, FormatError, printable, warn
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored
 from stoker.plan.fields import NOTES, Noted, Notes
 from stoker.plan.request import Request
 from stoker.plan.sample import COLORS, ImageRef, Sample
@@ -29,7 +30,7 @@ from stoker.storage.source import locate_each
 _SLACK = 1.0  # how far a box may stick out before a check reports it
 
 
-class Annotated:
+class Annotated(Stored):
     """An item has "image", "image_id", "boxes" (XYXY), "classes" and "object_ids", and any other targets.
 
     Attributes:

@@ -11,6 +11,7 @@ from stoker.core.arrays import to_numpy
 from stoker.core.cores import default_threads
 from stoker.core.errors import BadImageError, ConfigError, sample_error, warn
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored, made_by
 from stoker.core.threads import Threads
 from stoker.media.renderer import Renderer
 from stoker.media.seek_cache import SeekCache, seek_cache
@@ -29,7 +30,7 @@ MOST_LENGTH = 100_000
 _CLIP = key_of("clip")
 
 
-class Clips:
+class Clips(Stored):
     """Cuts clips from videos. A batch has "image", "frame" (each frame's number in its video), "video" (that video's
     place in `source`), and the videos' other fields, with "frame_label" cut to the clip.
 
@@ -83,6 +84,9 @@ class Clips:
         counts = self._counted() if self._sampling.needs_lengths else np.full(len(source), count)
         self._starts: NDArray[np.int64] = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
         self.run_starts = self._starts if sampling == "consecutive" else None
+        if type(self) is Clips:
+            options: Any = {"sampling": sampling, "count": count, "step": step, "short": short}
+            made_by(self, partial(Clips, source, length, stride, **options, next_frame=next_frame), reads_files=True)
 
     def __len__(self) -> int:
         return int(self._starts[-1])

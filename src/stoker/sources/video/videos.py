@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stoker.core.arguments import one_of
 from stoker.core.errors import FormatError
+from stoker.core.stored import Stored
 from stoker.plan.request import Request
 from stoker.plan.sample import COLORS, Sample
 from stoker.sources.container import exists
@@ -27,7 +28,7 @@ from stoker.storage.source import locate_each
 Listing = Callable[[str], tuple[Sequence[Location] | None, Any]]
 
 
-class Videos:
+class Videos(Stored):
     """Items are `{"video": ..., "label": ..., "frame_label": ...}`, with those labels that the dataset has.
 
     "video" is the path of a file or of a folder of frames, or the list of the frames' paths.
