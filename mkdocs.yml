@@ -15,7 +15,7 @@ plugins:
           options:
             allow_inspection: false
             docstring_options: {warn_missing_types: false, warnings: false}
-            filters: ["!^_"]
+            filters: ["!^_", "!^(apply|apply_to_row|branches|choose|draw_key|mix)$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

@@ -11,6 +11,7 @@ from stoker.cli.main import app
 from stoker.sources.formats import FORMATS, options_of
 
 FRONTS = [found.name for found in pkgutil.walk_packages(stoker.compat.__path__, "stoker.compat.")]
+FOR_THE_ENGINE = {"apply", "apply_to_row", "branches", "choose", "draw_key", "mix"}  # of ops, and not promised
 
 
 def surface():
@@ -36,7 +37,8 @@ def lines_of(name, value):
     yield name + signature_of(value) * (not name.endswith(("Launcher", "MXDataIter")))  # users never make these
     for kind in value.__mro__ if inspect.isclass(value) else ():
         for member in vars(kind) if kind.__module__.startswith("stoker") else ():
-            if not member.startswith("_") and member not in getattr(kind, "__dataclass_fields__", ()):
+            is_hidden = member.startswith("_") or (name.startswith("stoker.ops.") and member in FOR_THE_ENGINE)
+            if not is_hidden and member not in getattr(kind, "__dataclass_fields__", ()):
                 own = getattr(value, member, None)
                 yield f"{name}.{member}{signature_of(own) if inspect.isroutine(own) else ''}"
 

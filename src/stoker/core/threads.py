@@ -88,13 +88,7 @@ class Threads:
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Raises the error of the first item that has one. `function` must not wait for these same threads."""
-        tasks = [self.submit(partial(function, item)) for item in items]
-        try:
-            return [task.result() for task in tasks]
-        except BaseException:
-            for task in tasks:
-                task.cancel()
-            raise
+        return results_of([self.submit(partial(function, item)) for item in items])
 
     def stop(self, patience: float = 0.0) -> None:
         """A thread that is still in a call after `patience` seconds ends when that returns."""
@@ -126,3 +120,13 @@ class Threads:
         """Before the result is out, or whoever waits for it would start another thread for the next call."""
         if len(self._threads) < self.most:
             self._idle.append(None)
+
+
+def results_of(tasks: list[Task]) -> list[Any]:
+    """If one fails, the rest are cancelled."""
+    try:
+        return [task.result() for task in tasks]
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        raise

@@ -39,14 +39,22 @@ class ThreadExecutor:
 
     def __init__(self, worker: Worker, most: int) -> None:
         self._worker, self._threads, self._numbers = worker, Threads(most), itertools.count()
+        self._last: Ticket | None = None
 
     def submit(self, request: Any, is_admitted: bool = True) -> "_ThreadJob":
-        ticket = Ticket(next(self._numbers), is_admitted)
-        return _ThreadJob(self._threads.submit(partial(self._worker.run, request, ticket)), ticket)
+        ticket = Ticket(next(self._numbers), is_admitted, self._last)
+        self._last = ticket if self._threads.most else None
+        return _ThreadJob(self._threads.submit(partial(self._run, request, ticket)), ticket)
 
     def close(self, patience: float) -> None:
         self._threads.stop(patience)
         self._worker.close(patience / 4)
+
+    def _run(self, request: Any, ticket: Ticket) -> Any:
+        try:
+            return self._worker.run(request, ticket)
+        finally:
+            ticket.let_next_in()
 
 
 class _ThreadJob:

@@ -4,6 +4,7 @@ Rows go together as far as they can. One that needs Python for itself, such as a
 out of the table, and goes the same way again in a small group, on a Python thread.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from stoker import _native
 from stoker.core.errors import BadImageError, FormatError, SampleError, StokerError, sample_error
-from stoker.core.threads import Threads
+from stoker.core.threads import Threads, results_of
 from stoker.loader.generators import Generators
 from stoker.media.arrays import is_something_else
 from stoker.media.renderer import Renderer, is_clip
@@ -37,10 +38,13 @@ _MOST_IN_GROUP, _GROUP_BYTES = 16, 4 << 20  # of the rows that a Python thread t
 class Ticket:
     """A request's place among those under way. One that is only to be read so far waits for `admit`."""
 
-    __slots__ = ("_gate", "turn")
+    __slots__ = ("_before", "_gate", "_unbegun", "begun", "turn")
 
-    def __init__(self, number: int = 0, is_admitted: bool = True) -> None:
+    def __init__(self, number: int = 0, is_admitted: bool = True, before: "Ticket | None" = None) -> None:
         self.turn, self._gate = _native.Turn(number), None if is_admitted else threading.Event()
+        self._before, self.begun = before and before.begun, threading.Lock()
+        self.begun.acquire()
+        self._unbegun = [self.begun]
 
     def admit(self) -> None:
         if self._gate:
@@ -49,6 +53,17 @@ class Ticket:
     def cancel(self) -> None:
         self.turn.cancel()
         self.admit()
+        self.let_next_in()
+
+    def wait_in_line(self) -> None:
+        """Until the request before has given the Python threads its rows, so that they serve the oldest first."""
+        if self._before:
+            with self._before:
+                pass
+
+    def let_next_in(self) -> None:
+        with contextlib.suppress(IndexError):
+            self._unbegun.pop().release()
 
     def go_on(self) -> None:
         if self._gate:
@@ -147,10 +162,15 @@ class Pipeline:
     def _apart(self, records: Records, rows: Rows, others: Sequence[int], sink: Sink, ticket: Ticket) -> None:
         samples, threads = samples_in(records, others), self._threads.most
         size = min(max(len(others) // (2 * threads), 1), _MOST_IN_GROUP) if threads else len(others)
-        self._threads.map(
-            lambda at: self._in_group(samples[at : at + size], rows.some(others[at : at + size]), sink, ticket),
-            range(0, len(others), size),
-        )
+        ticket.wait_in_line()
+        tasks = [
+            self._threads.submit(
+                partial(self._in_group, samples[at : at + size], rows.some(others[at : at + size]), sink, ticket)
+            )
+            for at in range(0, len(others), size)
+        ]
+        ticket.let_next_in()
+        results_of(tasks)
 
     def _in_group(self, samples: list[Any], rows: Rows, sink: Sink, ticket: Ticket) -> None:
         """Opens each sample in turn, and plans those together that may be."""

@@ -48,7 +48,9 @@ class Resize(Op):
             if isinstance(size, tuple):
                 raise ConfigError("max_size goes with a size that is one number, the short side.")
             settle(self, max_size=integer("max_size", self.max_size, size + 1 if isinstance(size, int) else 1))
-        settle(self, size=size, interpolation=filter_name(self.interpolation, resizes=True), antialias=bool(self.antialias))
+        settle(
+            self, size=size, interpolation=filter_name(self.interpolation, resizes=True), antialias=bool(self.antialias)
+        )
 
     def apply(self, plan: Plan, draws: Draws) -> None:
         height: Column

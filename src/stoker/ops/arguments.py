@@ -45,7 +45,13 @@ def filter_name(value: Any, resizes: bool = False) -> str:
     """From a name, torchvision's InterpolationMode, or one of Pillow's constants. A resize has more than a warp."""
     value = getattr(value, "value", value)
     name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
-    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values() if resizes else _WARP_FILTERS))
+    return str(
+        one_of(
+            "interpolation",
+            "nearest" if name == "nearest-exact" else name,
+            _PILLOW_FILTERS.values() if resizes else _WARP_FILTERS,
+        )
+    )
 
 
 def fill_values(value: Color) -> tuple[int, ...]:

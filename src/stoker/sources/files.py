@@ -90,7 +90,7 @@ class Files(Stored):
         name = self._name(place_in(self, index))
         return str(self._remote / name) if self._remote else os.path.join(self._root, name)
 
-    def location(self, index: int) -> Location:
+    def _location(self, index: int) -> Location:
         return self._folder / self._name(index)
 
     def key(self, index: int) -> str:
@@ -100,7 +100,7 @@ class Files(Stored):
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (height, width). The first use reads every file's header."""
-        return np.array([size_in_header(self.location(i), self._orient) for i in range(len(self))], np.int64)
+        return np.array([size_in_header(self._location(i), self._orient) for i in range(len(self))], np.int64)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -80,7 +80,7 @@ def open_frames(
         tree = _tree_of_videos(path)
         return Videos("frames", labelled_files(path, tree, classes, "videos") if tree else _alone(path), **options)
     files = listed_files(path, root, classes, label, video, encoding, "folder")
-    if has_image_suffix(files.key(0)) and files.location(0).is_file():
+    if has_image_suffix(files.key(0)) and files._location(0).is_file():
         lists = FrameLists(path, files)
         return Videos("frames", lists.videos(), lists, **options)
     return Videos("frames", files if label else _without_counts(path, files, options.get("pattern")), **options)
@@ -161,7 +161,7 @@ def _without_counts(path: Location, files: Files, pattern: str | None) -> Files:
     labels = files.labels
     if labels is None or labels.ndim != 2:
         return files
-    places = [files.location(index) for index in range(min(len(files), 8))]
+    places = [files._location(index) for index in range(min(len(files), 8))]
     counts = [len(frame_names(place, pattern)) for place in places if container.is_folder(place)]
     agree = [abs(count - stated) <= 1 < count for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]
     near = [1 < stated / 2 <= count <= 2 * stated for count, stated in zip(counts, labels[:, 0].tolist(), strict=False)]

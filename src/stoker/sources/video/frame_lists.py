@@ -45,4 +45,4 @@ class Places(Sequence[Location]):
         return len(self._rows)
 
     def __getitem__(self, at: Any) -> Any:
-        return self._files.location(int(self._rows[at]))
+        return self._files._location(int(self._rows[at]))

@@ -82,7 +82,7 @@ class _Frames:
             return None
         files = listed_files(path, self._root, None, None, None, None, "image", warns=False)
         for folder in ("frames", f"frames/{name}.h5", f"frames/{name}"):
-            if not exists(files.location(0)) and exists(self._root / folder / files.key(0)):
+            if not exists(files._location(0)) and exists(self._root / folder / files.key(0)):
                 files = listed_files(path, self._root / folder, None, None, None, None, "image")
         if files.classes is not None:
             raise FormatError(f"{path}: a frame's labels must be numbers, not {files.classes[0]!r:.100}.")

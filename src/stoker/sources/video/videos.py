@@ -89,7 +89,7 @@ class Videos(Stored):
     def _locate(self, index: int) -> Sample:
         name = self._files.key(index)
         frames, labels = self._listing(name) if self._listing else (None, None)
-        content = self._files.location(index) if frames is None else frames
+        content = self._files._location(index) if frames is None else frames
         sample: Sample = {"video": self._way._replace(content=content)}
         if self.labels is not None:
             label = self.labels[index]
