@@ -131,7 +131,7 @@ def test_only_uint8_comes_back_and_work_in_flight_is_bounded(cluster, pairs, mon
 
     def noting(self, call):
         reply = answer(self, call)
-        types.update(stack.array.dtype.name for stack in reply.value.stacks)
+        types.update(buffer.array.dtype.name for buffer in reply.value[1])
         return reply
 
     monkeypatch.setattr(Calls, "send", lambda self, *what: sent.append(cloudpickle.dumps(what)) or send(self, *what))
