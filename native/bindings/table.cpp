@@ -201,7 +201,7 @@ nb::list adjust(Table& table, nb::handle rows, nb::handle tones, nb::handle amou
       return "colours can be changed in 1 or 3 channels, and the image has " + std::to_string(channels);
     need_bytes(table, row);
     if (!std::isfinite(amount.real(i) + second.real(i) + third.real(i))) return "the amount is not finite";
-    plan.add({color::Adjustment{tone.choice(i, color::Tone::offset), amount.real(i), second.real(i),
+    plan.add({color::Adjustment{tone.choice(i, color::Tone::mix_end), amount.real(i), second.real(i),
                                 third.real(i)},
               table.account});
     return {};
@@ -334,8 +334,12 @@ nb::bytes geometry_steps(const Table& table) {
       records.push_back({static_cast<double>(number), static_cast<double>(values)...});
     };
     add(0, row.source_width, row.source_height);
+    bool in_mix = false;  // whose versions move apart, and leave the image where it was
     for (const auto* steps : {&row.earlier, &row.plan.steps()}) {
       for (const render::Step& step : *steps) {
+        const auto* adjustment = std::get_if<color::Adjustment>(&step.action);
+        if (adjustment && color::mixes(adjustment->tone)) in_mix = adjustment->tone != color::Tone::mix_end;
+        if (in_mix) continue;
         if (const auto* window = std::get_if<resample::Window>(&step.action)) {
           const resample::Axis &x = window->x, &y = window->y;
           add(1, x.start, x.length, x.mirror_in, x.resized, x.kept_start, x.kept, x.mirror_out, x.offset,

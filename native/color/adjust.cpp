@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "color/box_blur.h"
 #include "color/hue.h"
 
 namespace stoker::color {
@@ -205,6 +206,19 @@ Planes adjust(const Planes& in, const Adjustment& adjustment, Buffer& memory, Bu
       for (int c = 0; c < in.channels; ++c) {
         map_plane(in, out, c, [step = steps[c]](uint8_t value) { return clamp_u8(value + step); });
       }
+      break;
+    case Tone::solarize_add:
+      map_planes(in, out,
+                 [step = steps[0]](uint8_t value) { return value < 128 ? clamp_u8(value + step) : value; });
+      break;
+    case Tone::permute:
+      for (int c = 0; c < in.channels; ++c) {
+        const int from = std::clamp(steps[c], 0, in.channels - 1);
+        for (int y = 0; y < in.height; ++y) std::memcpy(out.row(c, y), in.row(from, y), in.width);
+      }
+      break;
+    case Tone::box_blur:
+      box_blur(in, factor, out, scratch);
       break;
     case Tone::posterize: {
       const auto mask = static_cast<uint8_t>(0xFF00 >> std::clamp(static_cast<int>(factor), 0, 8));

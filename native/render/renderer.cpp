@@ -20,6 +20,7 @@ const jpeg::Header& header_of(const io::Encoded& file) {
 
 // Memory safety rests on this, whatever Python planned.
 void check(const Output& output, int width, int height, int channels) {
+  int mixed_width = 0, mixed_height = 0;  // while a mix is open
   for (const Step& step : output.steps) {
     if (const auto* window = std::get_if<resample::Window>(&step.action)) {
       require(window->x.fits(width) && window->y.fits(height), "a window lies outside its image");
@@ -37,7 +38,17 @@ void check(const Output& output, int width, int height, int channels) {
       channels = erasure->channels;
     } else {
       require(channels == 1 || channels == 3, "colours can be adjusted in one channel or three");
-      if (std::get<color::Adjustment>(step.action).tone == color::Tone::gray) channels = 1;
+      const color::Tone tone = std::get<color::Adjustment>(step.action).tone;
+      if (tone == color::Tone::gray) channels = 1;
+      if (tone == color::Tone::mix_begin) {
+        require(!mixed_width, "a mix lies within another");
+        mixed_width = width;
+        mixed_height = height;
+      }
+      require(!color::mixes(tone) || (width == mixed_width && height == mixed_height),
+              "the versions of a mix differ in size");
+      require(tone != color::Tone::gray || !mixed_width, "the versions of a mix differ in channels");
+      if (tone == color::Tone::mix_end) mixed_width = 0;
     }
     require(width > 0 && height > 0 && int64_t{width} * height <= kMaxPixels,
             "a step's size is out of range");
@@ -226,9 +237,10 @@ void Renderer::finish(const Output& output, Planes pixels, Stopwatch& stopwatch)
       pixels = eraser_.erase(*erasure, pixels, memory);
     } else {
       const auto& adjustment = std::get<color::Adjustment>(step.action);
-      const bool tints = adjustment.tone >= color::Tone::hls && output.target->channels == 3;
-      pixels =
-          adjust(tints && pixels.channels == 1 ? pixels.tripled() : pixels, adjustment, memory, scratch_);
+      const bool tints = adjustment.tone == color::Tone::hls || adjustment.tone == color::Tone::offset;
+      if (tints && output.target->channels == 3 && pixels.channels == 1) pixels = pixels.tripled();
+      pixels = color::mixes(adjustment.tone) ? mixer_.step(pixels, adjustment, memory)
+                                             : adjust(pixels, adjustment, memory, scratch_);
     }
     stopwatch.charge(step.account);
   }

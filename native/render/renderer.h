@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "color/gather.h"
+#include "color/mixer.h"
 #include "color/store.h"
 #include "color/yuv.h"
 #include "io/encoded.h"
@@ -87,6 +88,7 @@ class Renderer {
   jpeg::Checkpoints checkpoints_;
   resample::Resampler resampler_;
   color::Eraser eraser_;
+  color::Mixer mixer_;
   Buffer entry_memory_, frame_memory_, source_memory_, gray_memory_, step_memory_[2], row_memory_, scratch_;
 };
 

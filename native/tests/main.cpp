@@ -224,7 +224,7 @@ Program random_program(Draws& draws, const jpeg::Header& header) {
       if (draws.below(2)) erasure.values = {-4, 77.5f, 900};
       program.steps.push_back({erasure});
     } else {
-      program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(13)),
+      program.steps.push_back({color::Adjustment{static_cast<color::Tone>(draws.below(16)),
                                                  real(draws.below(4) ? 2 : 1e12), real(99), real(300)}});
     }
   }

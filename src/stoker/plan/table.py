@@ -30,7 +30,7 @@ FILTERS = _codes("nearest bilinear bicubic area area_up lanczos")
 BORDERS = _codes("constant edge reflect symmetric")
 TONES = _codes(
     "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize "
-    "flat_contrast hls offset"
+    "flat_contrast hls offset solarize_add permute box_blur mix_begin mix_add mix_blend mix_end"
 )
 _COLORS = {None: 0, "rgb": 1, "bgr": 2, "gray": 3, AS_STORED: 4}
 
