@@ -1,17 +1,21 @@
-"""Transforms, with torchvision's names, arguments and distributions. Sizes are (height, width)."""
+"""Transforms, with torchvision's and timm's names, arguments and distributions. Sizes are (height, width)."""
 
 from stoker.ops._affine import RandomAffine, RandomRotation
+from stoker.ops._auto_augment import AugMix, AutoAugment
 from stoker.ops._color import (
+    RGB,
     ColorJitter,
     GaussianBlur,
     Grayscale,
     RandomBrightness,
+    RandomChannelPermutation,
     RandomContrast,
     RandomGrayscale,
     RandomLighting,
+    RandomPhotometricDistort,
     RandomSaturation,
 )
-from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._containers import RandomApply, RandomChoice, RandomOrder, Views
 from stoker.ops._detection import (
     FixedSizeCrop,
     PadBatch,
@@ -27,17 +31,39 @@ from stoker.ops._geometry import (
     Pad,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomResize,
     RandomResizedCrop,
     RandomVerticalFlip,
+    RandomZoomOut,
     Resize,
 )
 from stoker.ops._mixing import CutMix, MixUp
 from stoker.ops._policies import RandAugment, TrivialAugmentWide
+from stoker.ops._timm_changes import TimmChange
+from stoker.ops._timm_geometry import (
+    CenterCropOrPad,
+    RandomCropOrPad,
+    RandomResizedCropAndInterpolation,
+    ResizeKeepRatio,
+)
+from stoker.ops._timm_policies import TimmAugMix, TimmAutoAugment, TimmRandAugment
+from stoker.ops._tones import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 from stoker.ops._user import Map
-from stoker.ops._values import Normalize, RandomErasing
+from stoker.ops._values import Normalize, RandomErasing, TimmRandomErasing
 
 __all__ = [
+    "RGB",
+    "AugMix",
+    "AutoAugment",
     "CenterCrop",
+    "CenterCropOrPad",
     "ColorJitter",
     "CutMix",
     "FixedSizeCrop",
@@ -50,26 +76,45 @@ __all__ = [
     "PadBatch",
     "RandAugment",
     "RandomAbsoluteCrop",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomBrightness",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomContrast",
     "RandomCrop",
+    "RandomCropOrPad",
+    "RandomEqualize",
     "RandomErasing",
     "RandomExtent",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomIoUCrop",
     "RandomLighting",
+    "RandomOrder",
+    "RandomPhotometricDistort",
+    "RandomPosterize",
     "RandomRelativeCrop",
+    "RandomResize",
     "RandomResizedCrop",
+    "RandomResizedCropAndInterpolation",
     "RandomRotation",
     "RandomSaturation",
     "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "ResizeKeepRatio",
     "ScaleJitter",
+    "TimmAugMix",
+    "TimmAutoAugment",
+    "TimmChange",
+    "TimmRandAugment",
+    "TimmRandomErasing",
     "TrivialAugmentWide",
     "Views",
 ]

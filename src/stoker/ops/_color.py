@@ -1,6 +1,8 @@
 """Ops on colour and focus."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import ClassVar, cast
 
 import numpy as np
@@ -15,6 +17,7 @@ from stoker.plan.table import TONES, Plan
 
 _JITTERS = ("brightness", "contrast", "saturation", "hue")
 _SET_BITS = np.array([([bit for bit in range(4) if bits >> bit & 1] + [0] * 4)[:4] for bits in range(16)])
+_CHANNEL_ORDERS = np.array(list(permutations(range(3))))
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,46 @@ class ColorJitter(Op):
             which = _SET_BITS[left, draws.below(count)]
             left = left - (1 << which)
             plan.adjust(tones[which], draws.uniform(lows[which], highs[which], tones[which] >= 0))
+
+
+@dataclass(frozen=True)
+class RandomPhotometricDistort(Op):
+    """SSD's jitter: changes each of the four with probability `p`, and with the same chance permutes the channels."""
+
+    draw_key = "RandomPhotometricDistort"
+
+    brightness: Sequence[float] = (0.875, 1.125)
+    contrast: Sequence[float] = (0.5, 1.5)
+    saturation: Sequence[float] = (0.5, 1.5)
+    hue: Sequence[float] = (-0.05, 0.05)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        settle(self, **{name: interval(name, getattr(self, name), 0) for name in _JITTERS[:3]})
+        settle(self, hue=interval("hue", self.hue, -0.5, 0.5), p=number("p", self.p, 0, 1))
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        early = draws.uniform() < 0.5  # the contrast
+        turns = ("brightness", True), ("contrast", early), ("saturation", True), ("hue", True), ("contrast", ~early)
+        for name, is_due in turns:
+            tones = np.where((draws.uniform() < self.p) & is_due, TONES[name], -1)
+            plan.adjust(tones, draws.uniform(*getattr(self, name)))
+        _permute(plan, draws, draws.uniform() < self.p)
+
+
+@dataclass(frozen=True)
+class RandomChannelPermutation(Op):
+    """Puts the channels in a uniformly random order."""
+
+    draw_key = "RandomChannelPermutation"
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        _permute(plan, draws, True)
+
+
+def _permute(plan: Plan, draws: Draws, where: Column) -> None:
+    orders = _CHANNEL_ORDERS[draws.below(len(_CHANNEL_ORDERS))]
+    plan.adjust(np.where(where & (plan.channels != 1), TONES["permute"], -1), *orders.T.astype(np.float64, order="C"))
 
 
 @dataclass(frozen=True)
@@ -114,6 +157,16 @@ class Grayscale(Op):
     def apply(self, plan: Plan, draws: Draws) -> None:
         plan.adjust("gray")
         plan.channels = self.num_output_channels
+
+
+@dataclass(frozen=True)
+class RGB(Op):
+    """Gives a grey image three equal channels, and drops an alpha channel."""
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        has_alpha = (plan.channels == 2) | (plan.channels == 4)
+        plan[has_alpha].each(lambda row, _: row.restart(row.pixels()[..., :-1]))
+        plan[plan.channels == 1].channels = 3
 
 
 @dataclass(frozen=True)

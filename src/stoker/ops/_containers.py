@@ -64,6 +64,25 @@ class RandomChoice:
 
 
 @dataclass(frozen=True)
+class RandomOrder:
+    """Applies all of `transforms`, each an op or a list of ops, in a uniformly random order."""
+
+    draw_key = "RandomOrder"
+
+    transforms: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        settle(self, transforms=_several("transforms", self.transforms))
+
+    def branches(self) -> Sequence[Any]:
+        return self.transforms
+
+    def turns(self, draws: Draws) -> NDArray[np.int64]:
+        """For each turn, each row's branch."""
+        return np.argsort([draws.bits() for _ in self.transforms], axis=0, kind="stable")
+
+
+@dataclass(frozen=True)
 class Views:
     """Makes several images from one decode, one for each of `recipes`, with draws of its own.
 

@@ -144,17 +144,7 @@ class RandomResizedCrop(Op):
         )
 
     def apply(self, plan: Plan, draws: Draws) -> None:
-        full_width, full_height = plan.width, plan.height
-        boxes, missing = draws.boxes(full_width, full_height, self.scale, self.ratio, False)
-        if missing:  # those get the largest central box whose ratio is allowed
-            for row in (boxes[2] < 0).nonzero()[0].tolist():
-                wide, high = full_width.item(row), full_height.item(row)
-                width, height = (
-                    max(min(wide, round(high * self.ratio[1])), 1),
-                    max(min(high, round(wide / self.ratio[0])), 1),
-                )
-                boxes[:, row] = (wide - width) // 2, (high - height) // 2, width, height
-        plan.crop(*boxes)
+        crop_a_share(plan, draws, self.scale, self.ratio)
         height, width = cast("Pair", self.size)
         plan.resize(width, height, self.interpolation, self.antialias)
 
@@ -207,6 +197,59 @@ class Pad(Op):
     def apply(self, plan: Plan, draws: Draws) -> None:
         left, top, right, bottom = cast("Ints", self.padding)
         plan.pad(left, top, right, bottom, self.padding_mode, cast("Ints", self.fill))
+
+
+@dataclass(frozen=True)
+class RandomResize(Op):
+    """Resizes the short side to a whole number from `min_size` up to, but not including, `max_size`."""
+
+    draw_key = "RandomResize"
+
+    min_size: int
+    max_size: int
+    interpolation: Any = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        integers("max_size", self.max_size, (1,), integer("min_size", self.min_size, 1) + 1)
+        settle(self, interpolation=filter_name(self.interpolation), antialias=bool(self.antialias))
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        width, height, short = plan.width, plan.height, self.min_size + draws.below(self.max_size - self.min_size)
+        long, is_tall = short * np.maximum(width, height) // np.minimum(width, height).clip(1), width <= height
+        plan.resize(np.where(is_tall, short, long), np.where(is_tall, long, short), self.interpolation, self.antialias)
+
+
+@dataclass(frozen=True)
+class RandomZoomOut(Op):
+    """With probability `p`, puts the image at a random place on a canvas `side_range` times as wide and as high."""
+
+    draw_key = "RandomZoomOut"
+
+    fill: Color = 0
+    side_range: Sequence[float] = (1.0, 4.0)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        sides = interval("side_range", self.side_range, 1)
+        settle(self, fill=fill_values(self.fill), side_range=sides, p=number("p", self.p, 0, 1))
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        factor = np.where(draws.uniform() < self.p, draws.uniform(*self.side_range), 1)
+        across, down = ((side * factor).astype(np.int64) - side for side in (plan.width, plan.height))
+        left, top = ((room * draws.uniform()).astype(np.int64) for room in (across, down))
+        plan.pad(left, top, across - left, down - top, "constant", cast("Ints", self.fill))
+
+
+def crop_a_share(plan: Plan, draws: Draws, scale: Sequence[float], ratio: Sequence[float]) -> None:
+    full_width, full_height = plan.width, plan.height
+    boxes, missing = draws.boxes(full_width, full_height, scale, ratio, False)
+    if missing:  # those get the largest central box whose ratio is allowed
+        for row in (boxes[2] < 0).nonzero()[0].tolist():
+            wide, high = full_width.item(row), full_height.item(row)
+            width, height = max(min(wide, round(high * ratio[1])), 1), max(min(high, round(wide / ratio[0])), 1)
+            boxes[:, row] = (wide - width) // 2, (high - height) // 2, width, height
+    plan.crop(*boxes)
 
 
 def _centred(side: Column, crop: int) -> Column:

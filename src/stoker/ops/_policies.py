@@ -1,4 +1,4 @@
-"""Policies that draw from a list of fourteen changes: RandAugment and TrivialAugment."""
+"""Policies that draw from a list of changes to shape and tone: RandAugment and TrivialAugment."""
 
 import math
 from dataclasses import dataclass
@@ -16,9 +16,10 @@ from stoker.plan.table import TONES, Plan
 _WARPS = ("shear_x", "shear_y", "translate_x", "translate_y")
 _FACTORS = ("brightness", "saturation", "contrast", "sharpness")
 CHANGES = ("identity", *_WARPS, "rotate", *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
+INVERT = len(CHANGES)  # AutoAugment has it too. It is solarizing from level 0
 
-_TONES = np.array([TONES.get(name, -1) for name in CHANGES])
-_IS_WARP = np.array([name in _WARPS for name in CHANGES])
+_TONES = np.array([TONES.get(name, -1) for name in (*CHANGES, "solarize")])
+_IS_WARP = np.array([name in _WARPS for name in (*CHANGES, "invert")])
 _SHEAR_X, _SHEAR_Y, _ACROSS, _DOWN, _ROTATE, _POSTERIZE, _SOLARIZE = map(
     CHANGES.index, (*_WARPS, "rotate", "posterize", "solarize")
 )
@@ -76,24 +77,34 @@ class TrivialAugmentWide(Op):
         _change(self, plan, draws, draws.below(self.num_magnitude_bins), Reach(0.99, 32, 32, 135, 0.99, 6))
 
 
-def _change(policy: RandAugment | TrivialAugmentWide, plan: Plan, draws: Draws, step: Column, reach: Reach) -> None:
-    change, signed = draws.below(len(CHANGES)), (1 - 2 * draws.below(2)) * step
-    last, style = policy.num_magnitude_bins - 1, (policy.interpolation, policy.fill)
+def make_changes(
+    plan: Plan, change: Column, amount: Column, interpolation: str, fill: Any, corner: float = 0.0
+) -> None:
+    """`change` is a column of places in `CHANGES`. Shears keep the point (`corner`, `corner`) where it is.
 
+    An amount is a slope, pixels, degrees, a factor, the bits to keep or the threshold.
+    """
     warps = _IS_WARP[change]
-    some, kind = plan[warps], change[warps]
-    lean = by_scalars(math.degrees, by_scalars(math.atan, reach.shear * signed[warps] / last))
-    across, down = (np.trunc(pixels * signed / last)[warps] for pixels in (reach.across, reach.down))
+    some, kind, pixels = plan[warps], change[warps], np.trunc(amount[warps])
+    lean = by_scalars(math.degrees, by_scalars(math.atan, amount[warps]))
     affine(
         some,
-        *style,
+        interpolation,
+        fill,
         shear=(np.where(kind == _SHEAR_X, lean, 0), np.where(kind == _SHEAR_Y, lean, 0)),
-        shift=(np.where(kind == _ACROSS, across, 0), np.where(kind == _DOWN, down, 0)),
-        center=[np.where(kind < _ACROSS, 0, side / 2) for side in (some.width, some.height)],  # shears keep the corner
+        shift=(np.where(kind == _ACROSS, pixels, 0), np.where(kind == _DOWN, pixels, 0)),
+        center=[np.where(kind < _ACROSS, corner, side / 2) for side in (some.width, some.height)],
     )
-
     turns = change == _ROTATE
-    rotate(plan[turns], reach.degrees * signed[turns] / last, *style)
+    rotate(plan[turns], amount[turns], interpolation, fill)
+    plan.adjust(_TONES[change], amount)
 
-    amount = np.where(change == _SOLARIZE, 255 * (last - step) / last, 1 + reach.factor * signed / last)
-    plan.adjust(_TONES[change], np.where(change == _POSTERIZE, np.rint(8 - reach.bits * step / last), amount))
+
+def _change(policy: RandAugment | TrivialAugmentWide, plan: Plan, draws: Draws, step: Column, reach: Reach) -> None:
+    change, signed = draws.below(len(CHANGES)), (1 - 2 * draws.below(2)) * step
+    last = policy.num_magnitude_bins - 1
+    most = np.array([0, reach.shear, reach.shear, 0, 0, reach.degrees, *[reach.factor] * 8])[change]
+    most = np.where(change == _ACROSS, reach.across, np.where(change == _DOWN, reach.down, most))
+    amount = np.where(change == _SOLARIZE, 255 * (last - step) / last, (change > _ROTATE) + most * signed / last)
+    amount = np.where(change == _POSTERIZE, np.rint(8 - reach.bits * step / last), amount)
+    make_changes(plan, change, amount, policy.interpolation, policy.fill)

@@ -1,13 +1,28 @@
-"""Turns torchvision's transforms, v1 and v2, into ops. It never imports torchvision."""
+"""Turns torchvision's transforms, v1 and v2, into ops, and timm's beside them. It imports neither."""
 
 import dataclasses
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from stoker.core.errors import ConfigError
-from stoker.ops import _affine, _color, _containers, _detection, _geometry, _mixing, _policies, _values
+from stoker.ops import (
+    _affine,
+    _auto_augment,
+    _color,
+    _containers,
+    _detection,
+    _geometry,
+    _mixing,
+    _policies,
+    _tones,
+    _values,
+)
+from stoker.ops._learned_policies import LEARNED
+from stoker.ops._timm import from_timm, timm_kind
 from stoker.ops._values import Normalize
+from stoker.ops._wrappers import is_unaltered, only_converts_to_rgb, passed_to
 from stoker.ops.op import Op
 from stoker.plan.draws import Draws
 from stoker.plan.table import Plan
@@ -18,12 +33,17 @@ _TWINS: dict[str, Any] = {
     for op in (
         _affine.RandomAffine,
         _affine.RandomRotation,
+        _auto_augment.AugMix,
+        _auto_augment.AutoAugment,
         _color.ColorJitter,
         _color.GaussianBlur,
         _color.Grayscale,
+        _color.RandomChannelPermutation,
         _color.RandomGrayscale,
+        _color.RandomPhotometricDistort,
         _containers.RandomApply,
         _containers.RandomChoice,
+        _containers.RandomOrder,
         _detection.RandomIoUCrop,
         _detection.RandomShortestSize,
         _detection.ScaleJitter,
@@ -31,13 +51,21 @@ _TWINS: dict[str, Any] = {
         _geometry.Pad,
         _geometry.RandomCrop,
         _geometry.RandomHorizontalFlip,
+        _geometry.RandomResize,
         _geometry.RandomResizedCrop,
         _geometry.RandomVerticalFlip,
+        _geometry.RandomZoomOut,
         _geometry.Resize,
         _mixing.CutMix,
         _mixing.MixUp,
         _policies.RandAugment,
         _policies.TrivialAugmentWide,
+        _tones.RandomAdjustSharpness,
+        _tones.RandomAutocontrast,
+        _tones.RandomEqualize,
+        _tones.RandomInvert,
+        _tones.RandomPosterize,
+        _tones.RandomSolarize,
         _values.Normalize,
         _values.RandomErasing,
     )
@@ -46,6 +74,8 @@ _TWINS: dict[str, Any] = {
 _MOVES_PIXELS = re.compile("Aug|Affine|Crop|Elastic|Flip|Pad|Perspective|Resize|Rotation|ScaleJitter|Size|Zoom")
 
 _HOLDERS = {"ToTensor": "tensor", "PILToTensor": "tensor", "ToPureTensor": "tensor", "ToImage": "tv_tensor"}
+_TIMM_HOLDERS = ("MaybeToTensor", "MaybePILToTensor")
+_PRESETS = ("ImageClassification", "ObjectDetection", "SemanticSegmentation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,40 +100,61 @@ def moves_pixels(transform: Any) -> bool:
     """Whether one of torchvision's transforms, run as it is, may leave boxes and masks behind."""
     inner = [transform] if kind_of(transform) else flatten(transform)
     return any(
-        _MOVES_PIXELS.search(kind_of(one) or "") or any(map(moves_pixels, getattr(one, "transforms", ())))
+        _MOVES_PIXELS.search(kind_of(one) or timm_kind(one) or "")
+        or any(map(moves_pixels, getattr(one, "transforms", ())))
         for one in inner
     )
 
 
 def flatten(ops: Any) -> Iterator[Any]:
-    """The transforms inside lists, `Compose` and `nn.Sequential`."""
-    kind = type(ops)
-    if isinstance(ops, list | tuple) or (kind.__module__, kind.__name__) == (
-        "torch.nn.modules.container",
-        "Sequential",
-    ):
-        for op in ops:
-            yield from flatten(op)
-    elif kind_of(ops) == "Compose":
-        yield from flatten(ops.transforms)
-    else:
+    """The transforms inside lists, `Compose`, `nn.Sequential`, presets, and wrappers that only pass the image on."""
+    for op in (parts := _parts(ops)) or ():
+        yield from flatten(op)
+    if parts is None:
         yield ops
 
 
+def library_of(transform: Any) -> str | None:
+    """Whose code it is, if that is known to give a PIL image for a PIL image unless its name says otherwise."""
+    if kind := timm_kind(transform):
+        return None if kind in ("ToNumpy", "ToTensor") else "timm"
+    return "torchvision" if kind_of(transform) not in (None, "Lambda") else None
+
+
 def holder_after(transform: Any) -> str | None:
-    """The kind of tensor that a transform puts the image in, if it is one that does."""
-    return _HOLDERS.get(kind_of(transform) or "")
+    """What a transform puts the image in, if it is one that changes that."""
+    if kind_of(transform) == "ToPILImage":
+        return "RGB"
+    return "tensor" if timm_kind(transform) in _TIMM_HOLDERS else _HOLDERS.get(kind_of(transform) or "")
 
 
 def gives_tensor(transform: Any, on_tensor: bool) -> bool:
     """Whether the next transform would get a tensor, as far as can be told."""
-    kind = kind_of(transform)
-    return kind in _HOLDERS or (on_tensor and kind != "ToPILImage")
+    return on_tensor if (holder := holder_after(transform)) is None else holder.endswith("tensor")
 
 
-def translate(transform: Any, on_tensor: bool) -> Any:
-    """The op that does the same. Raises a `ConfigError` that says why if there is none."""
+def translate(transform: Any, on_tensor: bool, is_known: bool = True) -> Any:
+    """The op that does the same. Raises a `ConfigError` that says why if there is none.
+
+    `is_known` is false after the user's own code, which may have left the image in any type and mode.
+    """
     kind = kind_of(transform)
+    if not is_unaltered(transform):
+        raise ConfigError("it has hooks or methods of your own" if library_of(transform) else "it is your own code")
+    converts = only_converts_to_rgb(transform.lambd if kind == "Lambda" else transform) and not on_tensor
+    if converts or kind in ("RGB", "ToPILImage") or timm_kind(transform) == "MaybeToTensor":
+        if not is_known:
+            raise ConfigError("what it does depends on what your code before it returns")
+        if kind == "ToPILImage" and transform.mode is None:
+            return TO_BYTES
+        if converts or (kind == "RGB" and not on_tensor):
+            return _color.RGB()
+        if not kind:
+            return AS_IT_IS if on_tensor else TO_FLOATS
+    if kind == "Identity" or timm_kind(transform) == "MaybePILToTensor":
+        return AS_IT_IS
+    if timm_kind(transform):
+        return from_timm(transform, on_tensor)
     if kind == "ToTensor":
         return TO_FLOATS
     if kind in _HOLDERS:
@@ -133,4 +184,38 @@ def translate(transform: Any, on_tensor: bool) -> Any:
         arguments["sampler_options"] = transform.options
     if kind == "RandomErasing" and arguments["value"] is None:
         arguments["value"] = "random"
-    return twin(**arguments)
+    op = twin(**arguments)
+    if kind == "AutoAugment" and tuple(vars(transform)["_policies" if from_v2 else "policies"]) != LEARNED[op.policy]:
+        raise ConfigError("its sub-policies are your own")
+    if kind == "AugMix" and op.interpolation != "nearest" and transform.fill is not None:
+        raise ConfigError("with a fill, it shades the edges of a smooth warp in a way of its own")
+    return op
+
+
+def _parts(ops: Any) -> Any:
+    """What it calls in turn, if it does nothing else."""
+    kind = type(ops)
+    if isinstance(ops, list | tuple):
+        return ops
+    if isinstance(ops, Op) or not is_unaltered(ops):
+        return None
+    if (kind.__module__, kind.__name__) == ("torch.nn.modules.container", "Sequential"):
+        return list(ops)
+    if kind_of(ops) == "Compose":
+        return ops.transforms
+    if kind_of(ops) in _PRESETS:
+        return _steps_of_preset(ops)
+    inner = passed_to(ops)
+    return [inner] if callable(inner) and any(map(library_of, flatten(inner))) else None
+
+
+def _steps_of_preset(preset: Any) -> list[Any]:
+    """As transforms, which can also be called where the image turns out to be no 8-bit one."""
+    kit, own = sys.modules["torchvision.transforms"], vars(preset)
+    return [
+        *([kit.Resize(size, preset.interpolation, None, preset.antialias)] if (size := own.get("resize_size")) else []),
+        *([kit.CenterCrop(preset.crop_size)] if "crop_size" in own else []),
+        kit.PILToTensor(),
+        kit.ConvertImageDtype(sys.modules["torch"].float32),
+        *([kit.Normalize(preset.mean, preset.std)] if "mean" in own else []),
+    ]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
 
-from stoker.core.arguments import interval, number, numbers_of
+import numpy as np
+
+from stoker.core.arguments import interval, number, numbers_of, one_of
 from stoker.core.errors import ConfigError
-from stoker.ops.arguments import positive_interval, settle
+from stoker.ops.arguments import integers, positive_interval, settle
 from stoker.ops.op import Op
-from stoker.plan.draws import Draws
+from stoker.plan.draws import Column, Draws, Stream, normal
 from stoker.plan.table import Normalization, Plan
 
 Floats = tuple[float, ...]
@@ -67,6 +69,53 @@ class RandomErasing(Op):
     def apply(self, plan: Plan, draws: Draws) -> None:
         boxes, _ = draws.boxes(plan.width, plan.height, self.scale, self.ratio, True, draws.uniform() < self.p)
         plan.erase(boxes, self.value if isinstance(self.value, tuple) else (), draws.bits())
+
+
+@dataclass(frozen=True)
+class TimmRandomErasing(Op):
+    """timm's `RandomErasing`: with probability `p`, overwrites from `count[0]` to `count[1]` boxes.
+
+    Each has a share `scale` of the area, divided by their number, and a height-to-width ratio in `ratio`. It follows
+    `Normalize`. `mode` is "const" for zeros, "rand" for one standard normal colour a box, or "pixel" for such noise.
+    """
+
+    draw_key = "TimmRandomErasing"
+
+    p: float = 0.5
+    scale: Sequence[float] = (0.02, 1 / 3)
+    ratio: Sequence[float] = (0.3, 1 / 0.3)
+    mode: str = "const"
+    count: Sequence[int] = (1, 1)
+
+    def __post_init__(self) -> None:
+        one_of("mode", self.mode, ("const", "rand", "pixel"))
+        interval("count", self.count, 1, 1000)
+        settle(
+            self,
+            p=number("p", self.p, 0, 1),
+            scale=interval("scale", self.scale, 0, 1),
+            ratio=positive_interval("ratio", self.ratio),
+            count=integers("count", self.count, (2,), 1),
+        )
+
+    def apply(self, plan: Plan, draws: Draws) -> None:
+        least, most = self.count
+        counts = np.where(draws.uniform() < self.p, least + draws.below(most - least + 1), 0)
+        for count in sorted(set(counts.tolist()) - {0}):
+            scale, rows = [share / count for share in self.scale], counts == count
+            for _ in range(count):
+                boxes, _ = draws.boxes(plan.width, plan.height, scale, self.ratio, True, rows)
+                self._erase(plan[rows], np.ascontiguousarray(boxes[:, rows]), draws.bits(rows)[rows])
+
+    def _erase(self, plan: Plan, boxes: Column, seeds: Column) -> None:
+        def in_one_color(row: Plan, place: int) -> None:
+            stream = Stream(seeds.item(place), 0)
+            row.erase(boxes[:, place].tolist(), [normal(stream) for _ in range(row.channels)], 0)
+
+        if self.mode == "rand":
+            plan.each(in_one_color)
+        else:
+            plan.erase(boxes, () if self.mode == "pixel" else (0.0,), seeds)
 
 
 @lru_cache(64)

@@ -47,6 +47,13 @@ def filter_name(value: Any) -> str:
     return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values()))
 
 
+def filter_names(value: Any) -> tuple[str, ...]:
+    """From one, from several to draw from, or from timm's "random"."""
+    if isinstance(value, str) and value == "random":
+        return "bilinear", "bicubic"
+    return tuple(map(filter_name, value if isinstance(value, list | tuple) and value else [value]))
+
+
 def fill_values(value: Color) -> tuple[int, ...]:
     return tuple(int(level) for level in numbers_of("fill", 0 if value is None else value, 0, 255))
 

@@ -1,6 +1,7 @@
 """A list of ops made ready to run: each with its key, torchvision's translated, and the mixes set apart."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import numpy as np
 
 from stoker._native import PlanError
 from stoker.core.errors import ConfigError
-from stoker.ops._containers import RandomApply, RandomChoice, Views
+from stoker.ops._containers import RandomApply, RandomChoice, RandomOrder, Views
 from stoker.ops._detection import PadBatch
 from stoker.ops._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomVerticalFlip
+from stoker.ops._item import EndOfItem
 from stoker.ops._mixing import Mix, blend
 from stoker.ops._torchvision import (
     AS_IT_IS,
@@ -22,18 +24,19 @@ from stoker.ops._torchvision import (
     gives_tensor,
     holder_after,
     kind_of,
+    library_of,
     translate,
 )
 from stoker.ops._user import Call, Map, take_views
-from stoker.ops._values import Normalize, RandomErasing
+from stoker.ops._values import Normalize, RandomErasing, TimmRandomErasing
 from stoker.ops.op import Op
 from stoker.plan.draws import Draws, Keys, Stream, combined, key_of
 from stoker.plan.sample import BOTH_IMAGES, IMAGE, NEXT_IMAGE
 from stoker.plan.table import CHANNELS, FAILED, FLOATS, FRAMES, Plan, Table
 from stoker.plan.timings import FIRST_OP, TARGETS
 
-_CONTAINERS = (RandomApply, RandomChoice, Views)
-_ON_FLOATS = (Normalize, RandomErasing, RandomHorizontalFlip, RandomVerticalFlip)
+_CONTAINERS = (RandomApply, RandomChoice, RandomOrder, Views)
+_ON_FLOATS = (Normalize, RandomErasing, TimmRandomErasing, RandomHorizontalFlip, RandomVerticalFlip)
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,15 @@ class Node:
     key: int  # from its kind, and its count among ops of that kind
     account: int
     branches: tuple[tuple["Node", ...], ...] = ()
-    original: Call | None = None  # the torchvision transform, for an image that turns out to be in floats
+    # The library's transform, for an image that turns out to be in floats.
+    original: Call | None = dataclasses.field(default=None, compare=False)
     why_unfused: str | None = None
     holder: str | None = None
+    library: str | None = None  # whose transform it was
+
+    @property
+    def ends_item(self) -> bool:
+        return isinstance(self.op, EndOfItem)
 
     @property
     def is_idle(self) -> bool:
@@ -62,14 +71,16 @@ class Recipe:
     """Ready to run.
 
     Attributes:
+        transform: A dataset's own, which comes before the ops.
+        field: The batch's name for the image, if the dataset has one of its own.
         has_user_code: Some of it is not ours.
         may_call: It has torchvision's transforms, which are called as they are on what is no 8-bit image.
         row_by_row: A table must hold one row alone, for the user's code or for views that only some rows get.
     """
 
-    def __init__(self, ops: Any) -> None:
-        self.ops = ops
-        nodes = _Builder().build(ops)
+    def __init__(self, ops: Any, transform: Any = None, field: str = IMAGE) -> None:
+        self.ops, self.transform, self.field = tuple(ops) if type(ops) is list else ops, transform, field
+        nodes = _Builder().build(ops) if transform is None else _Builder().build_after(transform, ops)
         self.padding: PadBatch | None = nodes[-1].op if nodes and isinstance(nodes[-1].op, PadBatch) else None
         nodes = nodes[:-1] if self.padding else nodes
         self.nodes = [inner for node in nodes for inner in node.walk()]
@@ -87,17 +98,19 @@ class Recipe:
         self.ends_in_floats = _check_order(self.per_sample)
         self.has_user_code = any(node.why_unfused for node in self.nodes)
         self.may_call = any(node.original and not _takes_floats(node.op) for node in self.nodes)
-        chosen = (node for node in self.nodes if isinstance(node.op, RandomApply | RandomChoice))
+        chosen = (node for node in self.nodes if isinstance(node.op, RandomApply | RandomChoice | RandomOrder))
         self.row_by_row = self.has_user_code or any(
             isinstance(inner.op, Views) for node in chosen for inner in node.walk()
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recipe, (self.ops,)
+        return Recipe, (self.ops, self.transform, self.field)
 
     def plan(self, table: Table, keys: Keys, has_targets: bool = False) -> None:
         """Applies the ops on single samples. Each row draws by its key."""
         plan, timings = Plan(table), table.renderer.timings
+        if self.field != IMAGE:
+            table.field = self.field
         if len(keys) == 1 and table.sources[0] is None:
             plan.each(lambda row, _: take_views(row))
         if has_targets:
@@ -145,7 +158,7 @@ def _run(nodes: tuple[Node, ...], plan: Plan, keys: Keys) -> None:
             if node.branches:
                 _branch(node, plan, keys, own)
                 is_usual = False
-            elif node.why_unfused:
+            elif node.why_unfused or node.ends_item:
                 table.renderer.timings.timed(node.account, node.op.apply, plan, Draws(own, node.key))
                 is_usual = False
             elif is_usual and not (
@@ -185,6 +198,12 @@ def _run_on_views(nodes: tuple[Node, ...], plan: Plan, keys: Keys) -> None:
 
 
 def _branch(node: Node, plan: Plan, keys: Keys, own: Keys) -> None:
+    if isinstance(node.op, RandomOrder):
+        for choices in node.op.turns(Draws(own, node.key)):
+            for choice in sorted(set(choices.tolist())):
+                run = _run if plan.table.views is None else _run_on_views
+                run(node.branches[choice], plan[choices == choice], keys)
+        return
     if not isinstance(node.op, Views):
         choices = node.op.choose(Draws(own, node.key))
         for choice in sorted(set(choices.tolist()) - {-1}):
@@ -200,7 +219,7 @@ def _branch(node: Node, plan: Plan, keys: Keys, own: Keys) -> None:
 
 class _Builder:
     def __init__(self) -> None:
-        self._counts = Counter[str]()
+        self._counts, self._accounts, self._is_known = Counter[str](), itertools.count(FIRST_OP), True
         self._on_tensor = self._in_floats = False  # as far as can be told before the ops run
 
     def build(self, ops: Any) -> tuple[Node, ...]:
@@ -218,31 +237,48 @@ class _Builder:
             nodes.append(node)
         return tuple(nodes)
 
+    def build_after(self, transform: Any, ops: Any) -> tuple[Node, ...]:
+        """The ops are counted first, so that they draw the same whether or not the dataset's transform is lifted."""
+        alone = _Builder()
+        alone.build(ops)
+        self._counts = alone._counts
+        first = list(self.build(transform))
+        after_call = bool(first) and isinstance(first[-1].op, Call)
+        if after_call:
+            first[-1] = dataclasses.replace(first[-1], op=dataclasses.replace(first[-1].op, hands_on=True))
+        self._counts, self._is_known, self._on_tensor = Counter(), True, False
+        end, rest = Node(EndOfItem(after_call), "the dataset's transform", 0, next(self._accounts)), self.build(ops)
+        if first and rest and first[-1].op is TO_FLOATS and type(rest[0].op) is Normalize and not rest[0].original:
+            return *first[:-1], *rest  # Normalize divides by 255 itself
+        return *first, end, *rest
+
     def _node(self, item: Any) -> Node:
         op, name, original, why_unfused = item, type(item).__name__, None, None
         if isinstance(item, type):
             raise ConfigError(f"{item.__name__} is a class. Make an op of it: {item.__name__}(...).")
         if isinstance(item, Map):
             name, why_unfused = f"Map({_name_of(item.fn)})", "it is your own code"
+            self._is_known = False
         elif not isinstance(item, (Op, Mix, PadBatch, *_CONTAINERS)):
             if not callable(item):
                 raise ConfigError(
                     f"{item!r} is not an op. Give ops from stoker.ops, torchvision transforms or functions."
                 )
             try:
-                op, original = translate(item, self._on_tensor), Call(item)
+                op, original = translate(item, self._on_tensor, self._is_known), Call(item)
                 if self._in_floats and isinstance(op, Op) and not _takes_floats(op):
                     raise ConfigError("the image is in floats by then. Move it before the step that makes them")
             except ConfigError as error:
                 op, name, why_unfused = Call(item), _name_of(item), str(error).rstrip(".")
+                self._is_known &= library_of(item) is not None and kind_of(item) != "ToPILImage"
             self._on_tensor = gives_tensor(item, self._on_tensor)
         self._in_floats = isinstance(op, Normalize) or (self._in_floats and (self._on_tensor or not why_unfused))
 
         kind = vars(type(op)).get("draw_key", type(op).__name__)  # a subclass goes by its own name
-        key, account = key_of(f"op {kind}", self._counts[kind]), FIRST_OP + self._counts.total()
+        key, account = key_of(f"op {kind}", self._counts[kind]), next(self._accounts)
         self._counts[kind] += 1
         if not isinstance(op, _CONTAINERS):
-            return Node(op, name, key, account, (), original, why_unfused, holder_after(item))
+            return Node(op, name, key, account, (), original, why_unfused, holder_after(item), library_of(item))
         before, branches = (self._on_tensor, self._in_floats), []
         for branch in op.branches():
             self._on_tensor, self._in_floats = before
@@ -277,6 +313,8 @@ def _check_order(nodes: Sequence[Node], floats: bool = False) -> bool:
         if node.branches:
             ends = [_check_order(branch, floats) for branch in node.branches]
             floats = all(ends) and (floats or not isinstance(node.op, RandomApply))
+        elif node.ends_item:
+            continue
         elif node.why_unfused:
             floats = False
         elif isinstance(node.op, Normalize):

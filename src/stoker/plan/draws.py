@@ -22,6 +22,7 @@ __all__ = [
     "by_scalars",
     "combine",
     "combined",
+    "dirichlet",
     "key_of",
     "normal",
 ]
@@ -61,6 +62,10 @@ class Draws:
     def below(self, count: Column, where: Column = True) -> NDArray[np.int64]:
         _native.draw_below(self._states, where, out := np.empty(len(self._keys), np.int64), count)
         return out
+
+    def normal(self) -> NDArray[np.float64]:
+        radius = np.sqrt(-2 * by_scalars(math.log, 1 - self.uniform()))
+        return radius * by_scalars(math.cos, math.tau * self.uniform())  # type: ignore[no-any-return]
 
     def boxes(
         self,
@@ -133,6 +138,15 @@ def beta(draws: Stream, alpha: float) -> float:
     """A draw from Beta(alpha, alpha)."""
     difference = _log_gamma(draws, alpha) - _log_gamma(draws, alpha)
     return 0.5 + 0.5 * math.tanh(difference / 2)
+
+
+def dirichlet(draws: Stream, alpha: float, count: int) -> list[float]:
+    """Shares that sum to 1, from the symmetric Dirichlet distribution."""
+    logs = [_log_gamma(draws, alpha) for _ in range(count)]
+    most = max(logs)
+    sizes = [math.exp(log - most) for log in logs]
+    total = math.fsum(sizes)
+    return [size / total for size in sizes]
 
 
 @lru_cache(256)
