@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from pictures import MEAN, STD, TRAIN, distance, epochs, numbered, picture, pillows, through
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from torchvision import datasets, transforms, tv_tensors
 from torchvision.transforms import v2
 
@@ -58,7 +58,7 @@ def composed(api):
         "padding": ([api.RandomCrop((59, 79), (1, 2, 3, 4)), api.Grayscale(3), *to_floats], None),
         "nested": ([api.RandomApply([api.ColorJitter((1.2, 1.2))], 1), api.Compose(to_floats), normalize], None),
         "turned": ([api.RandomRotation((30, 30), fill=7), api.RandomAffine((5, 5), shear=(3, 3)), *to_floats], None),
-        "unknown": ([api.RandomSolarize(99, 1), api.CenterCrop(9), *to_floats], "RandomSolarize"),
+        "unknown": ([api.RandomPerspective(0, 0), api.CenterCrop(9), *to_floats], "RandomPerspective"),
         "on a tensor": ([*to_floats, api.Lambda(lambda x: x.flip(0) * 2), normalize], "Lambda"),
         "another mode": ([lambda x: x.convert("HSV"), api.CenterCrop(9), api.Lambda(to_rgba), *to_floats], "<lambda>"),
         "an array": ([lambda x: np.asarray(x, np.float32), api.ToTensor()], "<lambda>"),
@@ -118,7 +118,7 @@ def test_a_subclass_of_a_transform_runs_its_own_code():
 @pytest.mark.parametrize("executor", ["threads", "processes"])
 def test_a_finished_torch_dataset_gives_dataloaders_batches(photos, executor):
     steps = [transforms.Resize((20, 30)), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    dataset = datasets.ImageFolder(photos, transforms.Compose(steps))
+    dataset = datasets.ImageFolder(photos, transforms.Compose(steps), loader=Image.open)
     options = {"output": "torch", "fields": ("image", "label"), "executor": executor, "threads": 1}
     with stoker.Loader(dataset, batch_size=7, **options) as loader:
         theirs = [tuple(batch) for batch in torch.utils.data.DataLoader(dataset, 7)]

@@ -95,8 +95,14 @@ class Engine:
 
     def end_loop(self) -> None:
         """The user's objects may change before the next loop, so the copies of them, and all work on them, end here."""
-        if self._settings.has_user_code and self.pid == os.getpid():
-            self._close(1.0) if self._settings.isolates else self._drop_orders()
+        if self._settings.follows_user and self.pid == os.getpid():
+            self._close(1.0) if self._settings.isolates or self._settings.native else self._drop_orders()
+
+    def use(self, settings: Settings) -> None:
+        """Goes on with settings that differ only in the objects that they read."""
+        if self.pid == os.getpid():
+            self._close(1.0)
+        self._settings = settings
 
     def flush(self) -> None:
         if self._pipeline:
@@ -153,7 +159,7 @@ class Engine:
         settings, orders, wanted = self._settings, self._orders, self._settings.prefetch
         if wanted and self._pipeline and (reader := self._pipeline.reader).is_slow:
             wanted += min(READ_BUDGET // (reader.last_size + 1), _MOST_READ_AHEAD)
-        stays_in_epoch = self._function or settings.has_user_code
+        stays_in_epoch = self._function or settings.follows_user
         while len(orders) < wanted and (executor := self._executor):
             end = (orders[-1].step if orders else last).end
             if (stays_in_epoch and schedule.ends_at(end)) or (step := schedule.upcoming(end)) is None:

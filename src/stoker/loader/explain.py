@@ -12,6 +12,12 @@ from stoker.order.schedule import Schedule
 
 _IN_ONE_PASS = (
     ops.CenterCrop,
+    ops.CenterCropOrPad,
+    ops.RandomCropOrPad,
+    ops.RandomResize,
+    ops.RandomResizedCropAndInterpolation,
+    ops.RandomZoomOut,
+    ops.ResizeKeepRatio,
     ops.FixedSizeCrop,
     ops.Pad,
     ops.RandomAbsoluteCrop,
@@ -38,7 +44,7 @@ def explain(settings: Settings, schedule: Schedule, epoch: int) -> str:
     grouping = ", grouped by aspect" if schedule.is_wide is not None else ""
     unfused = [node.name for node in settings.recipe.nodes if node.why_unfused]
     lines = [
-        f"Source: {kind} of {len(source):,} samples",
+        f"Source: {kind} of {len(source):,} samples{settings.native.how if settings.native else ''}",
         f"Order: {describe(schedule.sampler)}{grouping}, seed {schedule.seed}; rank {rank} of {world}; "
         f"batches of {schedule.batch_size}; {steps}",
         f"Decode: only the region that the first ops need{', at a reduced scale if it is large' * settings.draft}, "
@@ -79,8 +85,12 @@ def described(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     fused, recipe = "one native call", settings.recipe
     yield fused, ["decode"]
     for node in [*recipe.per_sample, *recipe.per_batch]:
+        if node.ends_item:
+            continue
         lines = [line if node.branches else line.partition(": ")[0] for line in _lines([node], settings, "")]
-        is_late = isinstance(node.op, ops.Normalize | ops.RandomErasing) or node in recipe.per_batch
+        is_late = (
+            isinstance(node.op, ops.Normalize | ops.RandomErasing | ops.TimmRandomErasing) or node in recipe.per_batch
+        )
         if any(inner.why_unfused for inner in node.walk()):
             yield "Python, not fused", lines
         elif is_late and settings.device and not settings.collate:
@@ -99,12 +109,14 @@ def _lines(nodes: Sequence[Node], settings: Settings, indent: str) -> Iterator[s
                 if len(node.branches) > 1:
                     yield f"{indent}  {number}."
                 yield from _lines(branch, settings, indent + "    ")
+        elif node.ends_item:
+            yield f"{indent}(the dataset's transform ends here)"
         elif node.why_unfused:
             yield f"{indent}{node.name}: not fused, since {node.why_unfused}"
         elif node.is_idle:
             yield f"{indent}{node.name}: needs no work"
         else:
-            origin = f", from torchvision's {node.name}" if node.original else ""
+            origin = f", from {node.library}'s {node.name}" if node.library else ""
             yield f"{indent}{node.op!r}: {_how(node.op, settings)}{origin}"
 
 
@@ -115,7 +127,7 @@ def _how(op: object, settings: Settings) -> str:
         return "fused with the crops, flips and resize next to it"
     if isinstance(op, ops.Normalize):
         return late or "fused with the store into the batch"
-    if isinstance(op, ops.RandomErasing):
+    if isinstance(op, ops.RandomErasing | ops.TimmRandomErasing):
         return late or "native kernel, in the same call as the decode"
     if isinstance(op, ops.MixUp | ops.CutMix):
         return late or "in place, in the batch"

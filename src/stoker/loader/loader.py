@@ -24,6 +24,7 @@ from stoker.loader.engine import Engine, Function
 from stoker.loader.explain import described, explain
 from stoker.loader.faults import Faults
 from stoker.loader.finishing import as_tuple
+from stoker.loader.lifting import lifted, works_alike
 from stoker.loader.settings import Settings
 from stoker.loader.stats import Record, Stats
 from stoker.media.buffer import LAYOUTS, STORAGE
@@ -43,8 +44,9 @@ class Loader:
     """Turns a source into batches. A `for` loop is one epoch, and the next loop is the next, also after a `break`.
 
     Args:
-        source: From `stoker.open`, or any `Source`, such as a list of `(path, label)` or a torch `Dataset`.
-        ops: A list of ops from `stoker.ops`, torchvision transforms and plain callables; or a `Compose`.
+        source: From `stoker.open`, or any `Source`, such as a list of `(path, label)` or a torch `Dataset`. An
+            `ImageFolder` or a hub `datasets.Dataset` is read natively, and its transform becomes ops.
+        ops: A list of ops from `stoker.ops`, torchvision's or timm's transforms and plain callables; or a `Compose`.
         batch_size: For each rank.
         shuffle: True, False, or a `Sampler`.
         seed: With the epoch and the position, it decides every draw. All ranks need the same. By default the
@@ -125,6 +127,7 @@ class Loader:
             draft=bool(draft),
             cluster=None if cluster is None else checked_address(cluster),
         )
+        self._settings = lifted(self._settings)
         self._settings.check()
         framework(self._settings.output)
         if len(source) == 0:
@@ -175,6 +178,7 @@ class Loader:
 
     def _epoch(self, function: Function) -> Generator[Any, None, None]:
         # Nothing happens until the first batch is asked for, since frameworks make iterators that they never use.
+        self._look_again()
         schedule, cursor, engine = self._schedule, self._next, self._engine
         self._loop = loop = object()
         engine.end_loop()  # an earlier one may never have been finished
@@ -237,6 +241,8 @@ class Loader:
 
     def peek(self) -> Any:
         """The batch that comes next, made apart. Nothing moves, and nothing is counted."""
+        if self._loop is None:
+            self._look_again()
         delivery = self._engine.peek(self._schedule, self._upcoming())
         Faults(self._settings.on_error, self._settings.max_errors, quiet=True).admit(delivery.errors, delivery.finished)
         return as_tuple(self._settings, delivery.batch)
@@ -260,15 +266,14 @@ class Loader:
 
     def explain(self) -> str:
         """What will run, and which ops could not be fused."""
+        if self._loop is None:
+            self._look_again()
         return explain(self._settings, self._schedule, self.epoch)
 
     def close(self) -> None:
         """Stops the threads. Batches stay valid. Dropping the loader, or ending the program, does the same."""
         self._closed, self._loop, self._repeated = True, None, None
-        if self._running:
-            self._finalizer.detach()
-            self._running.stop(patience=1.0)
-            self._running = None
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -302,6 +307,26 @@ class Loader:
             "_loop_epoch": None,
             "_repeated": None,
         }
+
+    def _look_again(self) -> None:
+        """Takes up what the user has changed in a dataset or a transform that ops stand in for."""
+        if (settings := lifted(self._settings)) is self._settings:
+            return
+        settings.check()
+        if not works_alike(settings, self._settings):
+            self._stop()
+            vars(self).pop("spec", None)
+        elif settings.native is None:
+            return
+        elif self._running:
+            self._running.use(settings)
+        self._settings = settings
+
+    def _stop(self) -> None:
+        if self._running:
+            self._finalizer.detach()
+            self._running.stop(patience=1.0)
+            self._running = None
 
     def _leave(self, cursor: Cursor) -> None:
         if self._next is cursor:

@@ -40,7 +40,7 @@ class BatchMaker:
     ) -> None:
         self.settings, self._schedule, self._allocate = settings, schedule, allocate
         self.generators = None if generators is None else Generators(generators)
-        self.pipeline = Pipeline(settings.source, settings.recipe, threads, settings.draft, self.generators)
+        self.pipeline = Pipeline(settings.read_from, settings.recipe, threads, settings.draft, self.generators)
         self._own_buffers = BufferPool(_SPARE_ROWS)
 
     def run(self, step: Step, ticket: Ticket) -> Outcome:

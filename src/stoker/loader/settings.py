@@ -35,6 +35,7 @@ class Settings:
     cluster: str | None = None
     draft: bool = False
     defers: bool = False  # on a cluster's worker: the consumer will normalise
+    native: Any = None  # what reads another library's dataset in its place, without its transform
 
     def check(self) -> None:
         """Refuses settings that do not go together."""
@@ -55,9 +56,20 @@ class Settings:
         if self.collate and self.recipe.per_batch:
             raise ConfigError("MixUp and CutMix work on a stacked batch, so they do not go with collate=.")
 
+    @property
+    def read_from(self) -> Source:
+        return self.source if self.native is None else self.native.source
+
+    @cached_property
+    def follows_user(self) -> bool:
+        """Whether the user may change what a sample is between two loops, so that none is made ahead of its loop."""
+        return self.native is not None or self.has_user_code
+
     @cached_property
     def has_user_code(self) -> bool:
-        is_plain = self.collate in (None, list, tuple) and is_thread_safe(self.source) and not self.recipe.has_user_code
+        is_plain = (
+            self.collate in (None, list, tuple) and is_thread_safe(self.read_from) and not self.recipe.has_user_code
+        )
         return not is_plain or (self.recipe.may_call and self._holds_no_bytes())
 
     @cached_property
@@ -99,7 +111,7 @@ class Settings:
 
     def _holds_no_bytes(self) -> bool:
         """Whether the first sample is something other than an 8-bit image, so that torchvision's own code will run."""
-        [sample] = fetch(locator(self.source), [0])
+        [sample] = fetch(locator(self.read_from), [0])
         if isinstance(sample, Exception):
             return False
         content = getattr(sample.get("image"), "content", sample.get("image"))

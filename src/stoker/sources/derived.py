@@ -93,6 +93,16 @@ def concat(*sources: Source | Sequence[Source]) -> Any:
     return _Concatenation([checked_source(part) for part in parts])
 
 
+def parts_of(source: Any) -> list[Source] | None:
+    """What a subset or a concatenation is made of."""
+    return [source._source] if type(source) is _Subset else source._parts if type(source) is _Concatenation else None
+
+
+def with_parts(source: Any, parts: list[Source]) -> Source:
+    """The same subset or concatenation of other sources, which have the same lengths."""
+    return _Subset(parts[0], source._indices, source._choice) if type(source) is _Subset else _Concatenation(parts)
+
+
 def _divisible(source: Source) -> Source:
     if has_lanes(source):
         raise ConfigError("Consecutive clips cannot be divided or joined. Do that to their videos, and then cut those.")

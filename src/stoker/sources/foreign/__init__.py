@@ -1,0 +1,1 @@
+"""Reads the datasets of other libraries in their place."""

@@ -1,0 +1,49 @@
+"""What another library's dataset comes apart into, and what its readers share."""
+
+import inspect
+import io
+from typing import Any, NamedTuple
+
+from PIL import Image, ImageOps
+
+from stoker.plan.sample import IMAGE, ImageRef
+
+
+class NativeForm(NamedTuple):
+    """A dataset's items are those of `source`, with the image put through `transform` and named `field`."""
+
+    source: Any
+    transform: Any = None
+    field: str = IMAGE
+
+    @property
+    def how(self) -> str:
+        return ", read natively" + ", with its transform as the first ops" * (self.transform is not None)
+
+
+def inherits(dataset: Any, module: str, owner: str, *methods: str) -> bool:
+    """Whether these methods are still the ones that a library's class defines."""
+    found = [inspect.getattr_static(dataset, name, None) for name in methods]
+    return (
+        all(is_function(one, module, f"{owner}.{name}") for one, name in zip(found, methods, strict=True))
+        and inspect.getattr_static(dataset, "__getattribute__") is object.__getattribute__
+        and not hasattr(type(dataset), "locate")
+    )
+
+
+def is_function(value: Any, module: str, name: str) -> bool:
+    """By its code, since a decorator copies the names of what it wraps."""
+    return (
+        inspect.isfunction(value) and value.__globals__.get("__name__") == module and value.__code__.co_qualname == name
+    )
+
+
+def as_converted(image: ImageRef) -> ImageRef:
+    """For `convert("RGB")`, which clips 16-bit grey, where our decoder takes the upper byte."""
+    try:
+        with Image.open(io.BytesIO(image.content) if isinstance(image.content, bytes) else image.content) as opened:
+            if not opened.mode.startswith("I"):
+                return image
+            return image._replace(content=(ImageOps.exif_transpose(opened) if image.orient else opened).convert("RGB"))
+    except Exception:  # whether the file is bad is for decoding to say
+        return image
