@@ -50,7 +50,7 @@ class Record:
         stages = {"read": spent[READ], "plan": spent[PLAN], "decode": spent[DECODE]}
         user_code = 0.0
         for node in settings.recipe.nodes:
-            if spent[node.account] > 0:
+            if spent[node.account] > 0 and not node.ends_item:
                 name = node.name if node.name not in stages else f"{node.name} #{len(stages)}"
                 stages[name] = spent[node.account]
                 user_code += spent[node.account] if node.why_unfused else 0
