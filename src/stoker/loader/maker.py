@@ -40,7 +40,7 @@ class BatchMaker:
     ) -> None:
         self.settings, self._schedule, self._allocate = settings, schedule, allocate
         self.generators = None if generators is None else Generators(generators)
-        self.pipeline = Pipeline(settings.source, settings.recipe, threads, settings.draft, self.generators)
+        self.pipeline = Pipeline(settings.read_from, settings.recipe, threads, settings.draft, self.generators)
         self._own_buffers = BufferPool(_SPARE_ROWS)
 
     def run(self, step: Step, ticket: Ticket) -> Outcome:
@@ -69,13 +69,15 @@ class BatchMaker:
         """A sample to take shapes from. It is made apart, and leaves no mark on any batch."""
         first = step.request[:1]
         indices = itertools.chain(first.indices.tolist(), self._schedule.stand_ins(first, 0))
+        errors = []
         for index in itertools.islice(indices, self.settings.max_errors + 1):
             trial = Assembly(self.settings, 1, np.empty, np.empty)
             self.pipeline.make(Rows(first.at([index]), None), trial, ticket)
             if made := trial.made()[0]:
                 return made
-        trial.errors[0].add_note("No good sample was found to take the batch's shape from.")
-        raise trial.errors[0]
+            errors.append(trial.errors[0])
+        errors[0].add_note("No good sample was found to take the batch's shape from.")
+        raise errors[0]
 
     def close(self, patience: float) -> None:
         self.pipeline.close(patience)
