@@ -214,7 +214,7 @@ class RandomResize(Op):
 
     def __post_init__(self) -> None:
         integers("max_size", self.max_size, (1,), integer("min_size", self.min_size, 1) + 1)
-        settle(self, interpolation=filter_name(self.interpolation), antialias=bool(self.antialias))
+        settle(self, interpolation=filter_name(self.interpolation, resizes=True), antialias=bool(self.antialias))
 
     def apply(self, plan: Plan, draws: Draws) -> None:
         width, height, short = plan.width, plan.height, self.min_size + draws.below(self.max_size - self.min_size)

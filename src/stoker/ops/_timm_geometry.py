@@ -32,7 +32,7 @@ class RandomResizedCropAndInterpolation(Op):
             size=size_pair(self.size),
             scale=interval("scale", self.scale, 0),
             ratio=positive_interval("ratio", self.ratio),
-            interpolation=filter_names(self.interpolation),
+            interpolation=filter_names(self.interpolation, resizes=True),
         )
 
     def apply(self, plan: Plan, draws: Draws) -> None:
@@ -63,7 +63,7 @@ class ResizeKeepRatio(Op):
     random_aspect_range: Sequence[float] = (0.9, 1.11)
 
     def __post_init__(self) -> None:
-        settle(self, size=size_pair(self.size), interpolation=filter_names(self.interpolation))
+        settle(self, size=size_pair(self.size), interpolation=filter_names(self.interpolation, resizes=True))
         for name in ("longest", "random_scale_prob", "random_aspect_prob"):
             settle(self, **{name: number(name, getattr(self, name), 0, 1)})
         for name in ("random_scale_range", "random_aspect_range"):

@@ -1,6 +1,7 @@
 """Brings the spellings that torchvision accepts for an argument into one form."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from stoker._native import MAX_PIXELS
@@ -54,11 +55,13 @@ def filter_name(value: Any, resizes: bool = False) -> str:
     )
 
 
-def filter_names(value: Any) -> tuple[str, ...]:
+def filter_names(value: Any, resizes: bool = False) -> tuple[str, ...]:
     """From one, from several to draw from, or from timm's "random"."""
     if isinstance(value, str) and value == "random":
         return "bilinear", "bicubic"
-    return tuple(map(filter_name, value if isinstance(value, list | tuple) and value else [value]))
+    return tuple(
+        map(partial(filter_name, resizes=resizes), value if isinstance(value, list | tuple) and value else [value])
+    )
 
 
 def fill_values(value: Color) -> tuple[int, ...]:
