@@ -49,7 +49,8 @@ void interleave(const uint8_t* const* rows, size_t width, uint8_t* out) {
 
 }  // namespace
 
-void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out) {
+void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool,
+                      uint8_t* out) {
   if (dtype == DType::float32) convert(in, count, factors, out, [](float value) { return value; });
   if (dtype == DType::float16)
     convert(in, count, factors, out, [](float value) { return to_float16(value); });
@@ -102,14 +103,12 @@ Store::Store(const Target& target, int image, const Normalization& normalization
   }
   // Streaming pays only for whole cache lines.
   const size_t row_size = target.width * size_of(target.dtype) * (target.interleaved ? target.channels : 1);
-  streams_ = active_isa() == Isa::avx2 && target.images * target.image_size() >= kStreamedSize &&
+  streams_ = kernels_.finish_streams && target.images * target.image_size() >= kStreamedSize &&
              (normalization.mean || (reinterpret_cast<uintptr_t>(image_) | row_size) % 64 == 0);
 }
 
 Store::~Store() {
-#ifdef STOKER_X86
-  if (streams_) finish_streams_avx2();
-#endif
+  if (streams_) kernels_.finish_streams();
 }
 
 void Store::put_row(int y, const uint8_t* const* rows, int channels) {
@@ -154,7 +153,7 @@ void Store::put_image(const uint8_t* pixels) const {
     const uint8_t* in = pixels + c * target_.channel_stride() / value_size;
     uint8_t* out = image_ + c * target_.channel_stride();
     write(in, whole, factors_[c], out);
-    convert_portable(in + whole, count - whole, factors_[c], target_.dtype, out + whole * value_size);
+    convert_portable(in + whole, count - whole, factors_[c], target_.dtype, false, out + whole * value_size);
   }
 }
 
@@ -175,9 +174,7 @@ void Store::put_centred(int y, int count, int channel, const uint8_t* values, pt
                          normalization_.scale[channel],
                          normalization_.shift[channel],
                          out};
-#ifdef STOKER_X86
-  if (streams_ && target_.width >= 8) return centre_streaming_avx2(rows);
-#endif
+  if (streams_ && target_.width >= 8) return kernels_.centre_streaming(rows);
   centre_portable(rows);
 }
 
@@ -186,12 +183,9 @@ void Store::write(const uint8_t* values, size_t count, const Factors& factors, u
     std::memcpy(out, values, count);
     return;
   }
-#ifdef STOKER_X86
-  if (active_isa() == Isa::avx2) return convert_avx2(values, count, factors, target_.dtype, streams_, out);
-#elif defined(STOKER_ARM)
-  if (active_isa() == Isa::neon) return convert_neon(values, count, factors, target_.dtype, out);
-#endif
-  convert_portable(values, count, factors, target_.dtype, out);
+  kernels_.convert(values, count, factors, target_.dtype, streams_, out);
 }
+
+const Kernels kPortableKernels{convert_portable, nullptr, nullptr};
 
 }  // namespace stoker::color

@@ -1,6 +1,7 @@
 // Writes rows of pixels into a batch: in its layout, channel order and type, and normalised.
 #pragma once
 
+#include "core/dispatch.h"
 #include "core/planes.h"
 
 namespace stoker::color {
@@ -57,6 +58,7 @@ class Store final : public RowSink {
  private:
   void write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const;
 
+  const Kernels& kernels_ = kernel_set().color;
   const Target& target_;
   const Normalization& normalization_;
   uint8_t *image_, *scratch_;
@@ -67,14 +69,8 @@ class Store final : public RowSink {
 // Writes floats of any value, `step` values apart, rounded to the nearest of a type of floats.
 void put_floats(const float* values, size_t count, DType dtype, size_t step, uint8_t* out);
 
-void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out);
-
-// With `streams`, `out` is aligned to 32 bytes, and the values bypass the caches.
-void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
-                  uint8_t* out);
-void finish_streams_avx2();
-
-void convert_neon(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out);
+void convert_portable(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
+                      uint8_t* out);
 
 // Rows of one channel to centre, into floats that lie end to end. Nothing outside the rows is read.
 struct CentredRows {
@@ -88,7 +84,19 @@ struct CentredRows {
 
 void centre_portable(const CentredRows& rows);
 
-// The values bypass the caches, however `out` is aligned. The width is at least 8.
-void centre_streaming_avx2(const CentredRows& rows);
+// The portable set defines the result, and every other set gives the same bytes.
+struct Kernels {
+  // With `streams`, `out` is aligned to 32 bytes, and the values bypass the caches.
+  void (*convert)(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
+                  uint8_t* out);
+
+  // Both are null in a set that cannot stream. `out` may have any alignment, and the width is at least 8.
+  void (*centre_streaming)(const CentredRows& rows);
+  void (*finish_streams)();
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kNeonKernels;
 
 }  // namespace stoker::color

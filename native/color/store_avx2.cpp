@@ -96,8 +96,6 @@ STOKER_AVX2 void centre_rows(const CentredRows& rows) {
   for (; at < width; ++at) stream_one(out - width + at, at + 8 - width);
 }
 
-}  // namespace
-
 void convert_avx2(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool streams,
                   uint8_t* out) {
   if (dtype == DType::float32) convert<DType::float32>(in, count, factors, streams, out);
@@ -110,6 +108,10 @@ void centre_streaming_avx2(const CentredRows& rows) {
 }
 
 void finish_streams_avx2() { _mm_sfence(); }
+
+}  // namespace
+
+const Kernels kAvx2Kernels{convert_avx2, centre_streaming_avx2, finish_streams_avx2};
 
 }  // namespace stoker::color
 #endif

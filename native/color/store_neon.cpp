@@ -37,13 +37,15 @@ void convert(const uint8_t* in, size_t count, const Factors& given, uint8_t* out
   convert_portable(in, count, given, kType, out);
 }
 
-}  // namespace
-
-void convert_neon(const uint8_t* in, size_t count, const Factors& factors, DType dtype, uint8_t* out) {
+void convert_neon(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool, uint8_t* out) {
   if (dtype == DType::float32) convert<DType::float32>(in, count, factors, out);
   if (dtype == DType::float16) convert<DType::float16>(in, count, factors, out);
   if (dtype == DType::bfloat16) convert<DType::bfloat16>(in, count, factors, out);
 }
+
+}  // namespace
+
+const Kernels kNeonKernels{convert_neon, nullptr, nullptr};
 
 }  // namespace stoker::color
 #endif

@@ -1,6 +1,7 @@
 // The decoder's inner loops. The portable set defines the result, and every other set gives the same bytes.
 #pragma once
 
+#include "core/dispatch.h"
 #include "jpeg/survey.h"
 
 namespace stoker::jpeg {
@@ -42,14 +43,7 @@ extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kNeonKernels;
 
-inline const Kernels& kernels() {
-#ifdef STOKER_X86
-  if (active_isa() == Isa::avx2) return kAvx2Kernels;
-#elif defined(STOKER_ARM)
-  if (active_isa() == Isa::neon) return kNeonKernels;
-#endif
-  return kPortableKernels;
-}
+inline const Kernels& kernels() { return kernel_set().jpeg; }
 
 // The transform's constants, scaled by 2^13. libjpeg's chain of additions and multiplications is linear, so
 // it is multiplied out here into what each input adds to each output.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bytes.h"
+#include "core/dispatch.h"
 #include "resample/taps.h"
 
 namespace stoker::resample {
@@ -31,14 +32,7 @@ extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kNeonKernels;
 
-inline const Kernels& kernels() {
-#ifdef STOKER_X86
-  if (active_isa() == Isa::avx2) return kAvx2Kernels;
-#elif defined(STOKER_ARM)
-  if (active_isa() == Isa::neon) return kNeonKernels;
-#endif
-  return kPortableKernels;
-}
+inline const Kernels& kernels() { return kernel_set().resample; }
 
 // What OpenCV's horizontal sums lose to fit 16 bits; the cubic's overshoot needs one bit more.
 constexpr int wide_shift(Arithmetic arithmetic) { return arithmetic == Arithmetic::opencv_linear ? 4 : 5; }

@@ -1,7 +1,6 @@
 """Brings the spellings that torchvision accepts for an argument into one form."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from stoker._native import MAX_PIXELS
