@@ -180,6 +180,7 @@ void Store::put_centred(int y, int count, int channel, const uint8_t* values, pt
 
 void Store::write(const uint8_t* values, size_t count, const Factors& factors, uint8_t* out) const {
   if (target_.dtype == DType::uint8) {
+    // NOLINTNEXTLINE(*.NonNullParamChecker): the analyser cannot see that planes have memory
     std::memcpy(out, values, count);
     return;
   }

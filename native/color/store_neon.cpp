@@ -34,7 +34,7 @@ void convert(const uint8_t* in, size_t count, const Factors& given, uint8_t* out
       put_four<kType>(vget_high_u16(pixels), factors, at + 4, out);
     }
   }
-  convert_portable(in, count, given, kType, out);
+  convert_portable(in, count, given, kType, false, out);
 }
 
 void convert_neon(const uint8_t* in, size_t count, const Factors& factors, DType dtype, bool, uint8_t* out) {

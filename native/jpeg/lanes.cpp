@@ -158,6 +158,7 @@ void RowDecoder::lay_out(const McuShape& shape) {
     tables_->shift[state] = 64 - (is_dc ? LaneTables::kDcLookupBits : LaneTables::kLookupBits);
     tables_->room[state] = room;
     tables_->table[state] = (2 * shape.tables_of(block) + is_dc) << LaneTables::kLookupBits;
+    // NOLINTNEXTLINE(*.ArrayBound): an MCU has from one to six blocks
     tables_->place[state] = block_[own].place[within >= mcu_size_] + kZigzagPlace[state % 64] - within;
   }
 }
@@ -200,6 +201,7 @@ void RowDecoder::finish_row(const Row& row, Coefficients& coefficients) {
   const int lumas = blocks_ == 1 ? 1 : blocks_ - 2;
   const size_t luma_step = (lumas > 1 ? 1 : 2) * static_cast<size_t>(mcu_size_),
                chroma_step = 2 * static_cast<size_t>(mcu_size_);
+  // NOLINTNEXTLINE(*.ArrayBound): an MCU has from one to six blocks
   coefficients = {{base, base + kPairValues, base + block_[blocks_ == 1 ? 0 : lumas].place[0],
                    base + block_[blocks_ - 1].place[0]},
                   {luma_step, luma_step, chroma_step, chroma_step}};

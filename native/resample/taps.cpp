@@ -104,7 +104,8 @@ class KeptWeights {
     const size_t size =
         sizeof(int32_t) * line->weights.size() + sizeof(Span) * line->spans.size() + sizeof(Line);
     if (const std::unique_lock lock(kept->mutex, std::try_to_lock); lock && size < kMostBytes / 16) {
-      if ((kept->size += size) > kMostBytes) kept->lines.clear(), kept->size = size;
+      kept->size += size;
+      if (kept->size > kMostBytes) kept->lines.clear(), kept->size = size;
       kept->lines.emplace(key, line_);
     }
   }

@@ -58,9 +58,7 @@ def filter_names(value: Any, resizes: bool = False) -> tuple[str, ...]:
     """From one, from several to draw from, or from timm's "random"."""
     if isinstance(value, str) and value == "random":
         return "bilinear", "bicubic"
-    return tuple(
-        map(partial(filter_name, resizes=resizes), value if isinstance(value, list | tuple) and value else [value])
-    )
+    return tuple(filter_name(one, resizes) for one in (value if isinstance(value, list | tuple) and value else [value]))
 
 
 def fill_values(value: Color) -> tuple[int, ...]:
