@@ -143,6 +143,7 @@ void bind_read(nb::module_& module) {
           .def_prop_ro("is_jpeg", [](const File& self) { return self.header.has_value(); })
           .def_prop_ro("may_be_turned",
                        [](const File& self) { return self.header && self.header->may_be_turned; })
+          .def_prop_ro("key", [](const File& self) { return self.digest.key; })
           .def_rw("orientation", &File::orientation)
           .def_ro("file_size", &File::file_size)
           .def_ro("modified_ns", &File::modified_ns);

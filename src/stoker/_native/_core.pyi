@@ -85,6 +85,7 @@ class File:
     error: int  # the errno of a failed read, or 0
     is_jpeg: bool  # one that our decoder may take
     may_be_turned: bool
+    key: int  # in the seek cache; 0 if it can have no entry
     file_size: int  # these two are of the whole file
     modified_ns: int
 
@@ -165,6 +166,9 @@ class Target:
 
 def blend(values: NDArray[np.float32], rows: int, length: int, own: float, other: float, /) -> None:
     """In each block of `rows` rows: row * own + the row before * other, where the last comes before the first."""
+
+def look_up(pixels: NDArray[np.uint8], tables: NDArray[Any], out: NDArray[Any], /) -> None:
+    """out[c, i] = tables[c, pixels[c, i]]. `tables` is contiguous, and the others may have any strides."""
 
 def unfilter(rows: bytes | bytearray, pixels: NDArray[np.uint8], /) -> bool:
     """Undoes a PNG's filters, into a contiguous HWC array. False if a row names none."""

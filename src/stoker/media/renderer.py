@@ -51,7 +51,7 @@ class Renderer:
         pool: _native.Pool | None = None,
         threads: Threads | None = None,
     ) -> None:
-        self.cache, self._drafts, self._turn, self._pool, self._threads = cache, drafts, turn, pool, threads
+        self.cache, self.drafts, self._turn, self._pool, self._threads = cache, drafts, turn, pool, threads
         self.timings = Timings()
 
     def open(self, image: ImageRef) -> ImageRef:
@@ -160,14 +160,12 @@ class Renderer:
             return error
         return None
 
-    def _run(self, sources: list[Any], jobs: list[tuple[Any, ...]]) -> dict[int, BadImageError]:
-        """Returns the faults by the source's number."""
-        if not jobs:
-            return {}
+    def natively(self, sources: list[Any], jobs: list[tuple[Any, ...]]) -> list[int]:
+        """Takes the outputs of `_native.render`, and returns the sources that are left for Pillow."""
         cache, timings = self.cache, self.timings
         lookup, wants_entries = cache.lookup() if cache else (None, False)
         irregular, entries, hits, misses, seconds = _native.render(
-            sources, jobs, self._pool, self._turn, lookup, wants_entries, self._drafts
+            sources, jobs, self._pool, self._turn, lookup, wants_entries, self.drafts
         )
         if cache and misses:
             cache.missed()
@@ -176,7 +174,11 @@ class Renderer:
         timings.cache_hits += hits
         timings.cache_misses += misses
         timings.charge(seconds)
-        if not irregular:
+        return irregular
+
+    def _run(self, sources: list[Any], jobs: list[tuple[Any, ...]]) -> dict[int, BadImageError]:
+        """Returns the faults by the source's number."""
+        if not jobs or not (irregular := self.natively(sources, jobs)):
             return {}
 
         def again(number: int) -> tuple[BadImageError | None, Timings]:
@@ -190,7 +192,7 @@ class Renderer:
 
         outcomes = self._threads.map(again, irregular) if self._threads else list(map(again, irregular))
         for _, spent in outcomes:
-            timings.add(spent)
+            self.timings.add(spent)
         return {number: fault for number, (fault, _) in zip(irregular, outcomes, strict=True) if fault}
 
     def _decoded(self, file: File, orient: bool) -> NDArray[np.uint8]:

@@ -79,6 +79,11 @@ class SeekCache:
         """Another rank may have the entry by now."""
         self._refresh_at = min(self._refresh_at, self._earliest_refresh)
 
+    def has(self, key: int) -> bool:
+        """Whether a file with this key has been decoded from end to end, since only that makes an entry."""
+        self.lookup()
+        return key in self._pending or bool(self._places.get(key))
+
     def read(self, key: int) -> bytes | None:
         """An entry, which the caller must check."""
         self.lookup()
