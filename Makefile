@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src native -not -path '*/__pycache__*')
 CPP := $(filter %.cpp %.h,$(SOURCES))
 
-.PHONY: demo test test-package record-batches lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
+.PHONY: demo test test-package test-oldest-pillow record-batches lint test-native test-arm fuzz-jpeg fuzz-entries fuzz-readers site wheel clean
 
 # The main job, on generated pictures or on DATA=folder. The shell reads DATA, so that any name stays one word.
 demo: $(VENV)/.stoker
@@ -20,6 +20,11 @@ test: $(VENV)/.stoker $(VENV)/.tools
 test-package: $(VENV)/.stoker $(VENV)/.tools
 	$(if $(P),,$(error Name a package, as in P=ops. There are: $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/test_*.py))))))
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" tests/$(P)
+
+# Deferred images must equal whichever Pillow is installed. `make test` has the newest, and this the oldest that we declare.
+OLDEST_PILLOW := $(shell sed -n 's/.*"pillow>=\([0-9.]*\)".*/\1/p' pyproject.toml)
+test-oldest-pillow: $(VENV)/.stoker $(VENV)/.tools build/pillow-$(OLDEST_PILLOW)
+	PYTHONPATH=$(abspath build/pillow-$(OLDEST_PILLOW)) EXPECTED_PILLOW=$(OLDEST_PILLOW) $(BIN)/python -m pytest tests/media/test_deferred.py
 
 # Records the batches of new programs in tests/contract. Those that are recorded stay as they are.
 record-batches: $(VENV)/.stoker $(VENV)/.tools
@@ -72,6 +77,9 @@ clean:
 build/fixtures: native/tests/make_fixtures.py $(VENV)/.tools
 	$(BIN)/python $< $@
 	touch $@
+
+build/pillow-%: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ "pillow==$*"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

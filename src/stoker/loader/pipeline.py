@@ -17,6 +17,7 @@ from stoker.core.errors import BadImageError, FormatError, SampleError, StokerEr
 from stoker.core.threads import Threads
 from stoker.loader.generators import Generators
 from stoker.media.arrays import is_something_else
+from stoker.media.deferred.scope import Deferring, handed_back
 from stoker.media.renderer import Renderer, is_clip
 from stoker.media.seek_cache import seek_cache
 from stoker.ops.recipe import Recipe
@@ -178,7 +179,7 @@ class Pipeline:
 
     def _begin(self, sample: Any, rows: Rows, row: int, renderer: Renderer) -> Any:
         """The sample's fault; or its open image and its fields; or if it must be alone in a table, that, planned."""
-        made = renderer.timings.timed(READ, tried, sample.make) if type(sample) is Deferred else dict(sample)
+        made = renderer.timings.timed(READ, tried, self._made, sample) if type(sample) is Deferred else dict(sample)
         image = made.pop("image", _NO_IMAGE) if type(made) is dict else ImageRef(made)
         content = image.content
         if isinstance(content, Exception):
@@ -197,6 +198,13 @@ class Pipeline:
         if recipe.row_by_row or is_unusual or is_clip(content) or isinstance(made.get("image"), list | tuple):
             return self._planned({row: (image, made)}, rows, renderer)
         return image, made
+
+    def _made(self, sample: Deferred) -> Sample:
+        with Deferring(self._cache) as deferring:
+            made = sample.make()
+            if deferring.trails and type(made) is dict and type(made.get("image")) is ImageRef:
+                made["image"] = handed_back(made["image"], self._draft)
+        return made
 
     def _planned(
         self, opened: dict[int, tuple[ImageRef, Sample]], rows: Rows, renderer: Renderer

@@ -12,6 +12,7 @@ from PIL import Image
 from stoker.core.arrays import is_tensor
 from stoker.core.errors import ConfigError
 from stoker.media.arrays import as_frames, as_pixels
+from stoker.media.deferred.scope import Deferring
 from stoker.ops._torchvision import kind_of, moves_pixels
 from stoker.ops.op import Op
 from stoker.plan.draws import Stream
@@ -70,7 +71,20 @@ class Call(Op):
         if plan.column(FRAMES) and plan.source is not None:
             self._on_clip(plan)
             return
-        image = plan.fields.pop("image") if plan.source is None else _for_torchvision(plan.pixels(), plan.table.holder)
+        with Deferring(getattr(plan.table.renderer, "cache", None)) as deferring:
+            self._on_image(plan, deferring)
+        if plan.targets and (size != (plan.width, plan.height) or moves_pixels(self.fn)):
+            raise ConfigError(
+                "it moves pixels, and cannot move the targets with them. Use an op before ToTensor, or ops.Map"
+            )
+
+    def _on_image(self, plan: Plan, deferring: Deferring) -> None:
+        """A method of its own, since a deferred image that is still held when `deferring` ends is decoded."""
+        holder = plan.table.holder
+        if plan.source is None:
+            image = plan.fields.pop("image")
+        elif holder not in ("", "RGB") or (image := deferring.image_of(plan)) is None:
+            image = _for_torchvision(plan.pixels(), holder)
         result = self.fn(image)
         if result is None:
             raise ConfigError("it returned None, not an image")
@@ -80,10 +94,6 @@ class Call(Op):
             plan.fields["image"] = result
         else:
             _take(plan, result, False)
-        if plan.targets and (size != (plan.width, plan.height) or moves_pixels(self.fn)):
-            raise ConfigError(
-                "it moves pixels, and cannot move the targets with them. Use an op before ToTensor, or ops.Map"
-            )
 
     def _on_clip(self, plan: Plan) -> None:
         frames = plan.pixels()
