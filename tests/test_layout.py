@@ -1,10 +1,13 @@
 """No package of stoker uses another's private names. The import contract in pyproject.toml orders the packages."""
 
 import ast
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
+
+from pictures import output_of, python
 
 import stoker
 
@@ -37,6 +40,19 @@ def test_a_package_uses_no_private_attribute_of_another():
         if is_private(name) and homes[name] and package(path) not in homes[name]
     ]
     assert not reaches, "\n".join(reaches)
+
+
+def test_only_the_drop_in_is_free_to_import_a_framework():
+    contracts = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["tool"]["importlinter"]
+    [listed] = (contract["source_modules"] for contract in contracts["contracts"] if contract["type"] == "forbidden")
+    packages = {".".join(path.with_suffix("").parts[: 1 + (package(path) == "compat")]) for path in MODULES}
+    assert packages - {name.removeprefix("stoker.") for name in listed} == {
+        "__init__",
+        "compat.__init__",
+        "compat.torch",
+    }
+    code = "import sys, stoker.compat; print({'jax', 'torch', 'torchvision'} & set(sys.modules))"
+    assert output_of(python(code)) == "set()\n"
 
 
 def package(path: Path) -> str:

@@ -1,1 +1,1 @@
-"""Stand-ins for the input side of retired frameworks. They translate arguments, and the one engine does the work."""
+"""Stand-ins for the input side of other frameworks. They translate arguments, and the one engine does the work."""

@@ -1,4 +1,4 @@
-"""Replaces a method of another library's class, for just as long as some thread needs that."""
+"""Replaces a function in another library's class or module, for just as long as some thread needs that."""
 
 import os
 import threading
@@ -10,9 +10,9 @@ _lock = threading.RLock()
 
 
 class Override:
-    """A context. `replace` makes the new method from the old, which it must call for threads outside the context."""
+    """A context. `replace` makes the new function from the old, which it must call for threads outside the context."""
 
-    def __init__(self, owner: type, name: str, replace: Callable[[Any], Any]) -> None:
+    def __init__(self, owner: object, name: str, replace: Callable[[Any], Any]) -> None:
         self._owner, self._name, self._replace = owner, name, replace
         self._users = 0
         self._original: Any = None

@@ -101,8 +101,8 @@ class Sender:
         if (number := next(free, None)) is None:
             number = self._count = self._count + 1
             size += size // 4  # pages that are never touched cost nothing, and batches may differ in size
-            self._new[number] = _new_file(size)
-            self._segments[number] = _mapped(self._new[number], size)
+            self._new[number] = new_file(size)
+            self._segments[number] = mapped(self._new[number], size)
         self._taken[number] = self._segments[number].__array_interface__["data"][0]
         return number
 
@@ -118,7 +118,7 @@ class Receiver:
         for number, size in new:
             descriptor = reduction.recv_handle(self._connection)
             try:
-                self._segments[number] = _mapped(descriptor, size)
+                self._segments[number] = mapped(descriptor, size)
             finally:
                 os.close(descriptor)
         for number in dropped:
@@ -132,10 +132,10 @@ class Receiver:
 
     @staticmethod
     def _lease(memory: Memory) -> Memory:
-        return lease(memory, memory.shape, memory.dtype, partial(_set_free, os.getpid()))
+        return lease(memory, memory.shape, memory.dtype, partial(set_free, os.getpid()))
 
 
-def _new_file(size: int) -> int:
+def new_file(size: int) -> int:
     if sys.platform == "linux":
         descriptor = os.memfd_create("stoker")  # unlike /dev/shm, it is not held to 64 MB in a container
     else:
@@ -145,11 +145,11 @@ def _new_file(size: int) -> int:
     return descriptor
 
 
-def _mapped(descriptor: int, size: int) -> Memory:
+def mapped(descriptor: int, size: int) -> Memory:
     return np.frombuffer(memoryview(_native.Mapping(descriptor, size)), np.uint8)
 
 
-def _set_free(owner: int, memory: Memory, getpid: Any = os.getpid) -> None:
+def set_free(owner: int, memory: Memory, getpid: Any = os.getpid) -> None:
     if getpid() == owner:  # a fork's copy of a batch is not the last view
         memory[0] = 0
 

@@ -66,7 +66,7 @@ class DeferredImage(Image.Image):
     The class of an instance can change in any call, which is why these methods do not use `super()`.
     """
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:
         return JpegImagePlugin.JpegImageFile if type(self) is _DeferredJpeg else Image.Image
 
@@ -209,22 +209,25 @@ def _loaded(image: Any) -> Pending | None:
         return state.pending if state else None
     state.trail.is_read = True
     if _header_of(image) != state.header:
-        return _settle(image, "draft")
+        _settle(image, "draft")
+        return None
     try:
         image.fp.seek(0)
         content = image.fp.read()
     except Exception:  # Pillow will meet the same, and has its own way to say so
-        return _settle(image, "files that were closed or could not be read")
+        _settle(image, "files that were closed or could not be read")
+        return None
     state.pending = of_jpeg(content, image.size, _CHANNELS[image.mode], state.trail.cache)
     if not state.pending:
-        return _settle(image, "JPEG files that are damaged, or of a rare kind")
+        _settle(image, "JPEG files that are damaged, or of a rare kind")
+        return None
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         image.fp.close()
     image.fp, image.tile, image.map, image.readonly = None, [], None, 0
     return state.pending
 
 
-def _settle(image: Image.Image, cause: str = "") -> Any:
+def _settle(image: Image.Image, cause: str = "") -> None:
     """Makes it one of Pillow's own, with its pixels if it has been loaded."""
     if state := vars(image).get(_STATE):
         _note(state, cause or _caller())

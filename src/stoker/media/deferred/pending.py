@@ -167,4 +167,4 @@ def mode_of(channels: int) -> str:
 
 
 def as_image(pending: Pending) -> Image.Image:
-    return Image.frombytes(mode_of(pending.channels), pending.size, pending.pixels().data)  # type: ignore[arg-type]
+    return Image.frombytes(mode_of(pending.channels), pending.size, pending.pixels().data)
