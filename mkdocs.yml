@@ -25,6 +25,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - drop-in.md
   - from-dataloader.md
   - Data: [sources.md, formats.md, remote.md, detection.md, video.md]
   - Loading: [ops.md, loader.md, order.md, cluster.md, cache.md]

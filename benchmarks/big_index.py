@@ -8,8 +8,7 @@ from pathlib import Path
 from harness import figures_of, machine, show_table
 from PIL import Image
 
-from stoker.tools.convert.writers import WRITERS
-from stoker.tools.convert.writers import Record
+from stoker.tools.convert.writers import WRITERS, Record
 
 COUNT, OPENER = 1_000_000, Path(__file__).with_name("big_tree.py")
 
