@@ -19,7 +19,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps
 
 import stoker
 from stoker import _native, ops
-from stoker.media.deferred import pending, resampling
+from stoker.media.deferred import libjpeg, pending, resampling
 from stoker.media.deferred.image import pending_of
 from stoker.media.deferred.scope import Deferring
 from stoker.media.seek_cache import seek_cache
@@ -80,6 +80,7 @@ def decodes(monkeypatch):
 
 def test_the_pillow_under_test_is_the_one_that_was_asked_for():
     assert PIL.__version__.startswith(os.environ.get("EXPECTED_PILLOW", ""))
+    assert libjpeg.decodes_as_we_do()
     assert all(resampling.resize_steps((40, 90), (30, 20), name) for name in resampling.FILTERS.values())
 
 
@@ -180,6 +181,15 @@ def test_a_pillow_that_resamples_in_a_new_way_does_its_own_resizing(monkeypatch,
     monkeypatch.setattr(Image.Image, "resize", lambda image, size, *_: resize(image, size, 1))
     monkeypatch.setattr(resampling, "_is_across_first", resampling._is_across_first.__wrapped__)
     assert_same(lambda: opened(PHOTO).resize((50, 40), 2), cache=seek)
+
+
+def test_a_pillow_with_another_jpeg_library_does_its_own_decoding(monkeypatch, seek):
+    frombytes = Image.frombytes
+    monkeypatch.setattr(Image, "frombytes", lambda *given: frombytes(*given).point(lambda level: level | 1))
+    monkeypatch.setattr("stoker.media.deferred.image.decodes_as_we_do", libjpeg.decodes_as_we_do.__wrapped__)
+    with Deferring(seek) as deferring:
+        assert type(opened(PHOTO)) is JpegImagePlugin.JpegImageFile
+    assert "JPEG library" in deferring.trails[0].obstacle
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
+from stoker.media.deferred.libjpeg import decodes_as_we_do
 from stoker.media.deferred.pending import Pending, as_image, mode_of, of_jpeg
 from stoker.media.deferred.resampling import FILTERS, resize_steps
 from stoker.media.seek_cache import SeekCache
@@ -169,6 +170,8 @@ def defer_opened(image: Image.Image, trail: Trail) -> None:
         trail.is_read, trail.obstacle = True, f"{image.format} files"
     elif image.mode not in _CHANNELS:
         trail.is_read, trail.obstacle = True, f"JPEG files in {image.mode}"
+    elif not decodes_as_we_do():
+        trail.is_read, trail.obstacle = True, "a Pillow whose JPEG library gives other pixels than libjpeg-turbo"
     else:
         _defer(image, _DeferredJpeg, _Deferral(trail, None, _header_of(image)))
 
