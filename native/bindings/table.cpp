@@ -123,7 +123,7 @@ nb::list resize(Table& table, nb::handle rows, nb::handle widths, nb::handle hei
     need_bytes(table, row);
     std::string why = size_fault(width.integer(i), height.integer(i));
     if (why.empty())
-      plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::lanczos), antialias,
+      plan.resize(width.integer(i), height.integer(i), filter.choice(i, Filter::hamming), antialias,
                   table.account);
     return why;
   });
@@ -201,7 +201,7 @@ nb::list adjust(Table& table, nb::handle rows, nb::handle tones, nb::handle amou
       return "colours can be changed in 1 or 3 channels, and the image has " + std::to_string(channels);
     need_bytes(table, row);
     if (!std::isfinite(amount.real(i) + second.real(i) + third.real(i))) return "the amount is not finite";
-    plan.add({color::Adjustment{tone.choice(i, color::Tone::offset), amount.real(i), second.real(i),
+    plan.add({color::Adjustment{tone.choice(i, color::Tone::mix_end), amount.real(i), second.real(i),
                                 third.real(i)},
               table.account});
     return {};
@@ -235,10 +235,10 @@ nb::list erase(Table& table, nb::handle rows, nb::handle lefts, nb::handle tops,
   });
 }
 
-nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, bool orients,
+nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, nb::handle orients,
                    bool channels_last) {
   if (sources.size() != table.size()) throw nb::value_error("a table needs a source for each row");
-  const Column color_of(colors, table.size());
+  const Column color_of(colors, table.size()), turns(orients, table.size());
   std::fill_n(&table.at(kWidth, 0), kStates * table.size(), 0);
   nb::list others;
   for (size_t row = 0; row < table.size(); ++row) {
@@ -246,8 +246,10 @@ nb::list open_rows(Table& table, const nb::list& sources, nb::handle colors, boo
     Color color = color_of.choice(row, Color::as_stored);
     color::Strided shape{nullptr, 0, 0, 0, 1, 1, 0};
     bool floats = false;
-    if (const File* file = as_file(source)) {
-      if (file->header && (!orients || !file->header->may_be_turned || file->orientation)) {
+    if (File* file = as_file(source)) {
+      if (file->header && !file->orientation)
+        file->orientation = turns.integer(row) ? file->header->orientation : 1;
+      if (file->header && file->orientation) {
         shape = {nullptr, 0, 0, 0, file->header->width, file->header->height, 3};
         if (file->orientation >= 5) std::swap(shape.width, shape.height);
         if (color == Color::as_stored && file->header->components == 1) color = Color::gray;
@@ -334,8 +336,12 @@ nb::bytes geometry_steps(const Table& table) {
       records.push_back({static_cast<double>(number), static_cast<double>(values)...});
     };
     add(0, row.source_width, row.source_height);
+    bool in_mix = false;  // whose versions move apart, and leave the image where it was
     for (const auto* steps : {&row.earlier, &row.plan.steps()}) {
       for (const render::Step& step : *steps) {
+        const auto* adjustment = std::get_if<color::Adjustment>(&step.action);
+        if (adjustment && color::mixes(adjustment->tone)) in_mix = adjustment->tone != color::Tone::mix_end;
+        if (in_mix) continue;
         if (const auto* window = std::get_if<resample::Window>(&step.action)) {
           const resample::Axis &x = window->x, &y = window->y;
           add(1, x.start, x.length, x.mirror_in, x.resized, x.kept_start, x.kept, x.mirror_out, x.offset,

@@ -43,11 +43,15 @@ class Task:
         self._call.clear()
         self._end(None, StokerError("The loader was closed while a batch was awaited."))
 
-    def run(self) -> None:
+    def run(self, before_end: Callable[[], object] = int) -> None:
+        outcome: tuple[Any, BaseException | None]
         try:
-            self._end(self._call.pop()(), None)
+            outcome = self._call.pop()(), None
         except BaseException as error:
-            self._end(None, error)
+            outcome = None, error
+        before_end()
+        self._end(*outcome)
+        del outcome  # an error's traceback holds this frame
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         try:
@@ -84,13 +88,7 @@ class Threads:
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Raises the error of the first item that has one. `function` must not wait for these same threads."""
-        tasks = [self.submit(partial(function, item)) for item in items]
-        try:
-            return [task.result() for task in tasks]
-        except BaseException:
-            for task in tasks:
-                task.cancel()
-            raise
+        return results_of([self.submit(partial(function, item)) for item in items])
 
     def stop(self, patience: float = 0.0) -> None:
         """A thread that is still in a call after `patience` seconds ends when that returns."""
@@ -115,7 +113,20 @@ class Threads:
 
     def _serve(self) -> None:
         while task := self._tasks.get():
-            task.run()
+            task.run(self._rest)
             del task  # an idle thread holds on to no batch
-            if len(self._threads) < self.most:
-                self._idle.append(None)
+
+    def _rest(self) -> None:
+        """Before the result is out, or whoever waits for it would start another thread for the next call."""
+        if len(self._threads) < self.most:
+            self._idle.append(None)
+
+
+def results_of(tasks: list[Task]) -> list[Any]:
+    """If one fails, the rest are cancelled."""
+    try:
+        return [task.result() for task in tasks]
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        raise

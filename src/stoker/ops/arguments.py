@@ -1,6 +1,7 @@
 """Brings the spellings that torchvision accepts for an argument into one form."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from stoker._native import MAX_PIXELS
@@ -11,7 +12,8 @@ Size = int | Sequence[int]
 Span = float | Sequence[float]
 Color = float | Sequence[float] | None
 
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 1: "lanczos", 4: "box", 5: "hamming"}
+_WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 _LONGEST_SIDE = 1 << 20
 
 
@@ -40,11 +42,26 @@ def padding_sides(value: Size) -> tuple[int, ...]:
     return (integers("padding", value, (1, 2, 4), -_LONGEST_SIDE) * 4)[:4]
 
 
-def filter_name(value: Any) -> str:
-    """From a name, torchvision's InterpolationMode, or one of Pillow's constants."""
+def filter_name(value: Any, resizes: bool = False) -> str:
+    """From a name, torchvision's InterpolationMode, or one of Pillow's constants. A resize has more than a warp."""
     value = getattr(value, "value", value)
     name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
-    return str(one_of("interpolation", "nearest" if name == "nearest-exact" else name, _PILLOW_FILTERS.values()))
+    return str(
+        one_of(
+            "interpolation",
+            "nearest" if name == "nearest-exact" else name,
+            _PILLOW_FILTERS.values() if resizes else _WARP_FILTERS,
+        )
+    )
+
+
+def filter_names(value: Any, resizes: bool = False) -> tuple[str, ...]:
+    """From one, from several to draw from, or from timm's "random"."""
+    if isinstance(value, str) and value == "random":
+        return "bilinear", "bicubic"
+    return tuple(
+        map(partial(filter_name, resizes=resizes), value if isinstance(value, list | tuple) and value else [value])
+    )
 
 
 def fill_values(value: Color) -> tuple[int, ...]:

@@ -25,12 +25,12 @@ def _codes(names: str) -> dict[Any, int]:
     return {name: code for code, name in enumerate(names.split())}
 
 
-# The native core's codes. The last three filters are OpenCV's, for the compatible fronts.
-FILTERS = _codes("nearest bilinear bicubic area area_up lanczos")
+# The native core's codes. The area filters are OpenCV's, for the compatible fronts.
+FILTERS = _codes("nearest bilinear bicubic area area_up lanczos box hamming")
 BORDERS = _codes("constant edge reflect symmetric")
 TONES = _codes(
     "gray brightness contrast saturation sharpness hue posterize solarize autocontrast equalize "
-    "flat_contrast hls offset"
+    "flat_contrast hls offset solarize_add permute box_blur mix_begin mix_add mix_blend mix_end"
 )
 _COLORS = {None: 0, "rgb": 1, "bgr": 2, "gray": 3, AS_STORED: 4}
 
@@ -81,7 +81,7 @@ class Table:
         fields: Fields,
         renderer: Renderer,
         color: Any = None,
-        orients: bool = False,
+        orients: Any = False,
         channels_last: bool = True,
     ) -> None:
         self.sources, self.fields, self.renderer = sources, fields, renderer

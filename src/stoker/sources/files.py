@@ -17,6 +17,7 @@ from PIL import Image
 from stoker.core.arguments import one_of
 from stoker.core.errors import ConfigError, SampleError, StorageError, printable
 from stoker.core.hashes import digest
+from stoker.core.stored import Stored
 from stoker.media import pillow
 from stoker.plan.request import Request
 from stoker.plan.sample import COLORS, Sample
@@ -49,7 +50,7 @@ def grouped_names(names: Iterable[str]) -> list[Group]:
     return groups
 
 
-class Files:
+class Files(Stored):
     """Items are `{"image": bytes, "label": ...}`, with no label if the dataset has none."""
 
     thread_safe = True
@@ -89,7 +90,7 @@ class Files:
         name = self._name(place_in(self, index))
         return str(self._remote / name) if self._remote else os.path.join(self._root, name)
 
-    def location(self, index: int) -> Location:
+    def _location(self, index: int) -> Location:
         return self._folder / self._name(index)
 
     def key(self, index: int) -> str:
@@ -99,7 +100,7 @@ class Files:
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (height, width). The first use reads every file's header."""
-        return np.array([size_in_header(self.location(i), self._orient) for i in range(len(self))], np.int64)
+        return np.array([size_in_header(self._location(i), self._orient) for i in range(len(self))], np.int64)
 
     @cached_property
     def fingerprint(self) -> str:
