@@ -277,7 +277,7 @@ def test_explain_says_what_stopped_the_others(workers, tmp_path):
         def __getitem__(self, index):
             image = Image.open(self.paths[index])
             image = (image.draft("RGB", (60, 60)), image)[1] if index == 3 else image
-            image = image.resize((70, 70), Image.Resampling.LANCZOS) if index == 4 else image
+            image = image.resize((70, 70), reducing_gap=2) if index == 4 else image
             image = CROP(ImageOps.autocontrast(image) if index == 5 else image.convert("RGB"))
             return tv.Compose(TAIL)(image.rotate(9) if index == 6 else image)
 

@@ -102,7 +102,7 @@ def in_place(edit):
 NOTED = [
     lambda image, rng: image.crop(box_in(image, rng)),
     lambda image, rng: image.crop([edge + rng.choice([0, 0.25, 0.5]) for edge in box_in(image, rng)]),
-    lambda image, rng: image.resize((side(rng), side(rng)), rng.choice([0, 2, 3, None])),
+    lambda image, rng: image.resize((side(rng), side(rng)), rng.choice([0, 1, 2, 3, 4, 5, None])),
     lambda image, rng: image.resize([np.int64(side(rng)), image.height], Image.Resampling.BILINEAR),
     lambda image, rng: image.resize((image.width, side(rng))),
     lambda image, rng: image.transpose(rng.randrange(7)),
@@ -113,7 +113,7 @@ NOTED = [
     in_place(lambda image, rng: image.load()),
 ]
 OTHERS = [
-    lambda image, rng: image.resize((side(rng), side(rng)), rng.choice([1, 4, 5, 99])),
+    lambda image, rng: image.resize((side(rng), side(rng)), rng.choice([6, 7, 99])),
     lambda image, rng: image.resize((side(rng), side(rng)), reducing_gap=2),
     lambda image, rng: ImageOps.fit(image, (side(rng), side(rng))),
     lambda image, rng: image.resize((rng.choice([0, -3, 2.5]), 4)),
@@ -169,11 +169,11 @@ def test_any_chain_of_calls_gives_what_pillow_gives(name, seek):
 
 def test_every_resize_equals_the_installed_pillows(seek):
     rng = random.Random(0)
-    shapes = [((side(rng), side(rng)), (side(rng), side(rng))) for _ in range(250)]
+    shapes = [((side(rng), side(rng)), (side(rng), side(rng))) for _ in range(480)]
     shapes += [((2, 330), (1, 40)), ((3, 300), (2, 90)), ((1, 101), (5, 7))]
     for number, (old, new) in enumerate(shapes):
         code = lambda old, new, kind: opened(PHOTO).resize(old, 0).resize(new, kind)  # noqa: E731
-        assert_same(code, old, new, (0, 2, 3)[number % 3], cache=seek)
+        assert_same(code, old, new, number % 6, cache=seek)
 
 
 def test_a_pillow_that_resamples_in_a_new_way_does_its_own_resizing(monkeypatch, seek):

@@ -15,7 +15,7 @@ from stoker.media.renderer import Renderer
 Size = tuple[int, int]
 Step = tuple[Any, ...]  # the name of a method of `Plan`, and its arguments
 
-FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's codes
+FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}  # by Pillow's codes
 
 # Shrinking, growing and both, and each side of the line where the order changes.
 _TRIAL, _TRIAL_SIZES = (31, 37), ((13, 29), (26, 27), (26, 26), (29, 11), (45, 19), (17, 50), (47, 53), (45, 40))
