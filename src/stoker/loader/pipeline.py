@@ -40,6 +40,7 @@ class Ticket:
     """A request's place among those under way. One that is only to be read so far waits for `admit`."""
 
     __slots__ = ("_before", "_gate", "_unbegun", "begun", "turn")
+    begun: threading.Lock
 
     def __init__(self, number: int = 0, is_admitted: bool = True, before: "Ticket | None" = None) -> None:
         self.turn, self._gate = _native.Turn(number), None if is_admitted else threading.Event()
