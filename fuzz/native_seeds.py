@@ -14,7 +14,7 @@ for folder in ("jpeg", "entries"):
     Path(sys.argv[1], folder).mkdir(parents=True, exist_ok=True)
 kinds = itertools.product([False, True], [(9, 17), (50, 35), (88, 72)], [0, 1, 2, None], [0, 3])
 for number, (progressive, size, sampling, restart) in enumerate(kinds):
-    grain = 80 if size[0] > 50 else 4  # so that the scan is long enough for the lanes that survey it
+    grain = 80 if size[0] > 50 else 4  # so that some blocks use all their coefficients
     image, saved = Image.fromarray(rng.integers(0, 256, (grain, grain, 3), np.uint8)).resize(size), io.BytesIO()
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -16,6 +16,11 @@ constexpr size_t kPairValues = 128;
 
 constexpr size_t block_offset(size_t block) { return block / 2 * kPairValues + block % 2 * 8; }
 
+// Where a row's pairs lie `step` apart, singly or two by two.
+constexpr size_t pair_offset(size_t pair, size_t step, bool has_twins) {
+  return (pair >> has_twins) * step + (pair & has_twins) * kPairValues;
+}
+
 constexpr int place(int row, int column) {
   constexpr int slot[8] = {0, 4, 2, 5, 1, 6, 3, 7};
   return (slot[row] / 2 * 2 + slot[column] / 4) * 16 + slot[column] % 4 * 2 + slot[row] % 2;

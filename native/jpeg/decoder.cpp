@@ -38,11 +38,6 @@ std::optional<Planes> Decoder::decode(const Header& header, const Rect& region,
   const Rect mcus = covering_mcus(header, region, reduction);
   const bool progressive = header.is_progressive();
   if (!prepare(header)) return {};
-  // Where the survey has any doubt, one stream goes through the scan, and its verdict counts.
-  if (!checkpoints && !progressive && Survey::suits(header, stream_) &&
-      survey_.run(header, stream_, notes_.points)) {
-    checkpoints = &notes_;
-  }
   const bool in_lanes = checkpoints && RowDecoder::suits(*checkpoints, mcus.width, mcus.height);
   if (!progressive && !in_lanes && !prepare_stream(header)) return {};
   const Kernels& kernel = kernels();
@@ -138,14 +133,15 @@ bool Decoder::transform_row(const Header& header, const Rect& mcus, int row) {
   for (int i = 0; i < header.luma_y; ++i) {
     uint8_t* out = pixels_.row(0, (row * header.luma_y + i) * 8);
     const int pairs = pairs_of(mcus.width * header.luma_x);
-    if (!inverse_dct(coefficients_.row[i], pairs, coefficients_.step[i], steps_[0], out, pixels_.stride))
+    if (!inverse_dct(coefficients_.row[i], pairs, coefficients_.step, coefficients_.has_twins, steps_[0], out,
+                     pixels_.stride))
       return false;
   }
   for (int c = 1; c < header.components; ++c) {
     const bool subsampled = header.luma_x == 2;
     uint8_t* out = subsampled ? chroma_.row(c - 1, row * 8) : pixels_.row(c, row * 8);
     const size_t stride = subsampled ? chroma_.stride : pixels_.stride;
-    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), coefficients_.step[c + 1], steps_[c],
+    if (!inverse_dct(coefficients_.row[c + 1], pairs_of(mcus.width), coefficients_.step, false, steps_[c],
                      out, stride))
       return false;
     if (!subsampled) continue;
@@ -168,8 +164,8 @@ bool Decoder::reduce_row(const Header& header, const Rect& mcus, int row, int re
     const int across = reduction / (c ? header.luma_x : 1), down = reduction / (c ? header.luma_y : 1);
     for (int i = 0; i < (c ? 1 : header.luma_y); ++i) {
       const int row_number = c ? c + 1 : i;
-      if (!kernel.inverse_dct(coefficients_.row[row_number], pairs_of(blocks), coefficients_.step[row_number],
-                              steps_[c], chroma_.plane[0], chroma_.stride))
+      if (!kernel.inverse_dct(coefficients_.row[row_number], pairs_of(blocks), coefficients_.step,
+                              coefficients_.has_twins && c == 0, steps_[c], chroma_.plane[0], chroma_.stride))
         return false;
       reduce(chroma_.plane[0], chroma_.stride, 8 * blocks, across, down, pixels_.row(c, top + i * 8 / down),
              pixels_.stride);

@@ -45,7 +45,6 @@ class Decoder {
   Progression progression_;
   RowDecoder lanes_;
   std::vector<uint8_t> is_done_;  // of each row of MCUs
-  Survey survey_;
   Checkpoints notes_{1, {}};
 
   Buffer coefficient_memory_, pixel_memory_, chroma_memory_;

@@ -33,8 +33,8 @@ struct Cursor {
 // Rows of zeroed blocks for a run of MCUs: luma's upper row, its lower row, Cb and Cr.
 struct Coefficients {
   int16_t* row[4] = {};
-  size_t step[4] = {kPairValues, kPairValues, kPairValues,
-                    kPairValues};  // from one pair of blocks to the next
+  size_t step = kPairValues;  // from one pair of blocks in a row to the next
+  bool has_twins = false;     // luma's pairs lie two by two, and `step` is from one two to the next
 };
 
 namespace entropy {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/dispatch.h"
-#include "jpeg/survey.h"
+#include "jpeg/lanes.h"
 
 namespace stoker::jpeg {
 
@@ -23,13 +23,12 @@ struct Kernels {
   bool (*decode_mcus)(const Scan& scan, Cursor& cursor, int end, const Coefficients& out, Checkpoint* notes);
 
   // Both advance `count` lanes until one reaches its end.
-  void (*run_lanes)(const LaneTables& tables, int16_t* out, Lane* lanes, int count);
-  void (*survey_lanes)(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count);
+  void (*run_lanes)(const LaneTables& tables, Lane* lanes, int count);
 
-  // libjpeg's accurate integer transform ("islow") of a row of block pairs `step` apart, which it leaves
+  // libjpeg's accurate integer transform ("islow") of a row of block pairs, which it leaves
   // zeroed. False if a value is out of the bounds in blocks.h.
-  bool (*inverse_dct)(int16_t* blocks, int pairs, size_t step, const Steps& steps, uint8_t* out,
-                      size_t stride);
+  bool (*inverse_dct)(int16_t* blocks, int pairs, size_t step, bool has_twins, const Steps& steps,
+                      uint8_t* out, size_t stride);
 
   // libjpeg's "fancy" triangle filter: 2 * width samples.
   void (*upsample)(const ChromaRows& rows, int width, uint8_t* out);
@@ -58,7 +57,6 @@ void unstuff_portable(const uint8_t*& in, const uint8_t* end, uint8_t*& out);
 bool skip_mcus_portable(const Scan& scan, Cursor& cursor, int end, Checkpoint* notes);
 bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coefficients& out,
                           Checkpoint* notes);
-void run_lanes_portable(const LaneTables& tables, int16_t* out, Lane* lanes, int count);
-void survey_lanes_portable(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count);
+void run_lanes_portable(const LaneTables& tables, Lane* lanes, int count);
 
 }  // namespace stoker::jpeg

@@ -40,12 +40,8 @@ STOKER_AVX2 bool decode_mcus(const Scan& scan, Cursor& cursor, int end, const Co
   return entropy::decode_mcus<true>(scan, cursor, end, &out, notes);
 }
 
-STOKER_AVX2 void run_lanes(const LaneTables& tables, int16_t* out, Lane* lanes, int count) {
-  entropy::run_lanes(tables, out, lanes, count);
-}
-
-STOKER_AVX2 void survey_lanes(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count) {
-  entropy::survey_lanes(tables, ends, lanes, count);
+STOKER_AVX2 void run_lanes(const LaneTables& tables, Lane* lanes, int count) {
+  entropy::run_lanes(tables, lanes, count);
 }
 
 // Four transforms in each half of a vector. The inputs are pairs: (0, 4), (2, 6), (1, 3) and (5, 7).
@@ -90,11 +86,12 @@ STOKER_AVX2_INLINE void finish_rows(const __m256i* rows, uint8_t* out, size_t st
   store128(out + 3 * stride, _mm256_extracti128_si256(lower, 1));
 }
 
-STOKER_AVX2 bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out,
-                             size_t stride) {
+STOKER_AVX2 bool inverse_dct(int16_t* row, int pairs, size_t pair_step, bool has_twins, const Steps& steps,
+                             uint8_t* out, size_t stride) {
   const __m256i zero = _mm256_setzero_si256();
   __m256i outside = zero, magnitudes = zero;
-  for (int pair = 0; pair < pairs; ++pair, blocks += pair_step, out += 16) {
+  for (int pair = 0; pair < pairs; ++pair, out += 16) {
+    int16_t* const blocks = row + pair_offset(pair, pair_step, has_twins);
     __m256i halves[2][8], rows[8];
 #pragma GCC unroll 2
     for (size_t half = 0; half < 2; ++half) {
@@ -175,8 +172,7 @@ STOKER_AVX2 void ycc_to_rgb(uint8_t* luma, const uint8_t* cb, const uint8_t* cr,
 
 }  // namespace
 
-const Kernels kAvx2Kernels{unstuff,      skip_mcus,   decode_mcus, run_lanes,
-                           survey_lanes, inverse_dct, upsample,    ycc_to_rgb};
+const Kernels kAvx2Kernels{unstuff, skip_mcus, decode_mcus, run_lanes, inverse_dct, upsample, ycc_to_rgb};
 
 }  // namespace stoker::jpeg
 #endif

@@ -58,12 +58,12 @@ STOKER_INLINE void transpose(const int16x4_t* in, int16x4_t* out) {
   }
 }
 
-bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out,
-                 size_t stride) {
+bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, bool has_twins, const Steps& steps,
+                 uint8_t* out, size_t stride) {
   int16x8_t outside = vdupq_n_s16(0);
   int16x4_t largest = vdup_n_s16(0);
   for (int b = 0; b < 2 * pairs; ++b, out += 8) {
-    int16_t* block = blocks + b / 2 * pair_step + block_offset(b % 2);
+    int16_t* block = blocks + pair_offset(b / 2, pair_step, has_twins) + block_offset(b % 2);
     int16x4_t halves[2][8];
 #pragma GCC unroll 2
     for (size_t half = 0; half < 2; ++half) {
@@ -134,14 +134,8 @@ void ycc_to_rgb(uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int width, 
 
 }  // namespace
 
-const Kernels kNeonKernels{unstuff,
-                           skip_mcus_portable,
-                           decode_mcus_portable,
-                           run_lanes_portable,
-                           survey_lanes_portable,
-                           inverse_dct,
-                           upsample,
-                           ycc_to_rgb};
+const Kernels kNeonKernels{
+    unstuff, skip_mcus_portable, decode_mcus_portable, run_lanes_portable, inverse_dct, upsample, ycc_to_rgb};
 
 }  // namespace stoker::jpeg
 #endif

@@ -28,10 +28,10 @@ STOKER_INLINE int transform(const int (&in)[8][8], int shift, int (&out)[8][8]) 
   return largest;
 }
 
-bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& steps, uint8_t* out,
-                 size_t stride) {
+bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, bool has_twins, const Steps& steps,
+                 uint8_t* out, size_t stride) {
   for (int b = 0; b < 2 * pairs; ++b, out += 8) {
-    const int16_t* block = blocks + b / 2 * pair_step + block_offset(b % 2);
+    const int16_t* block = blocks + pair_offset(b / 2, pair_step, has_twins) + block_offset(b % 2);
     int values[8][8], turned[8][8];
     bool inside = true;
 #pragma GCC unroll 64
@@ -46,7 +46,8 @@ bool inverse_dct(int16_t* blocks, int pairs, size_t pair_step, const Steps& step
       for (int x = 0; x < 8; ++x) out[y * stride + x] = clamp_u8(values[y][x] + 128);
     }
   }
-  for (int pair = 0; pair < pairs; ++pair) std::fill_n(blocks + pair * pair_step, kPairValues, 0);
+  for (int pair = 0; pair < pairs; ++pair)
+    std::fill_n(blocks + pair_offset(pair, pair_step, has_twins), kPairValues, 0);
   return true;
 }
 
@@ -100,21 +101,12 @@ bool decode_mcus_portable(const Scan& scan, Cursor& cursor, int end, const Coeff
   return entropy::decode_mcus<true>(scan, cursor, end, &out, notes);
 }
 
-void run_lanes_portable(const LaneTables& tables, int16_t* out, Lane* lanes, int count) {
-  entropy::run_lanes(tables, out, lanes, count);
+void run_lanes_portable(const LaneTables& tables, Lane* lanes, int count) {
+  entropy::run_lanes(tables, lanes, count);
 }
 
-void survey_lanes_portable(const SurveyTables& tables, uint32_t* ends, SurveyLane* lanes, int count) {
-  entropy::survey_lanes(tables, ends, lanes, count);
-}
-
-const Kernels kPortableKernels{unstuff_portable,
-                               skip_mcus_portable,
-                               decode_mcus_portable,
-                               run_lanes_portable,
-                               survey_lanes_portable,
-                               inverse_dct,
-                               upsample,
+const Kernels kPortableKernels{unstuff_portable,   skip_mcus_portable, decode_mcus_portable,
+                               run_lanes_portable, inverse_dct,        upsample,
                                ycc_to_rgb};
 
 }  // namespace stoker::jpeg

@@ -13,53 +13,56 @@ namespace stoker::jpeg {
 
 constexpr int kLanes = 4;
 
-// A lane counts coefficients in zigzag order, 64 to a block. An MCU's blocks are padded to a power of two, so
-// the count's low bits tell the block and the place in it.
 struct McuShape {
   explicit McuShape(const Header& header);
 
-  struct Next {
-    int block;
-    bool is_dc;
-    int room;  // the furthest advance: to the block's end, or from there to the next DC
-  };
-
-  // What follows the coefficient with this count. A run starts from the count just before its first MCU.
-  Next after(int count) const;
   int component_of(int block) const { return std::max(block - lumas + 1, 0); }
   int tables_of(int block) const { return std::min(component_of(block), table_sets - 1); }
 
-  int lumas, blocks, size;  // `size` is with the padding, in coefficients
-  int table_sets;           // Cb and Cr share one as a rule
-  int code;                 // tells one shape from another
+  int lumas, blocks;
+  int table_sets;  // Cb and Cr share one as a rule
+  int code;        // tells one shape from another
 };
 
-// The states are those of a pair of MCUs.
 struct LaneTables {
-  static constexpr int kStates = 1024, kLookupBits = 11, kDcLookupBits = 9, kSlots = 6;
-  static constexpr int kMostBits = 19, kSteps = 3;  // an entry's bits, and how many such fit into one load
+  static constexpr int kBits = 10, kEntries = 1 << kBits;
+  static constexpr int kMostBits = 19, kSteps = 3;  // a symbol's bits, and how many such fit into one load
+  static constexpr int kPerBlock = 128, kEnds = 64;
 
-  // As in huffman.h, the value is (stream >> -bits) + offset. With 0 bits, decode by `Codes`.
+  // A symbol, and the sign of its value. With 0 bits `Codes` must decode.
   struct Entry {
-    uint8_t bits, advance;
-    uint16_t offset;
+    uint8_t bits, shift;  // with the value's, and 64 less that
+    uint16_t offset;      // turns those bits into the value
+    uint32_t advance;     // in bytes of states; the end of a block advances by kEnds of them
   };
 
-  // Each is by the count of the coefficient written last.
-  uint8_t shift[kStates];  // of the stream, for the next look-up
-  uint8_t room[kStates];
-  uint16_t table[kStates];  // where the next look-up's entries start
-  int16_t place[kStates];   // from the count to that coefficient's place in memory
+  // A lane's state is a block of a pair of MCUs, and the zigzag index of the coefficient written last. From
+  // 63 on the block has ended. Before the pair comes the last block of the pair before, and after it what is
+  // overshot.
+  struct State {
+    uint32_t
+        from;  // the state that the next symbol advances: this one, or once the block has ended the next DC's
+    uint16_t table;  // where the next look-up's entries start
+    int16_t place;   // of that coefficient in memory
+  } states[(1 + 12 + 2) * kPerBlock];
 
-  Entry entries[kSlots << kLookupBits];  // for each component, its AC table and then its DC table
-  Codes codes[kSlots];
+  Entry entries[3 * 2 * kEntries];  // for an AC and for a DC
+  Codes codes[3][2];                // AC and DC
+  size_t pair_states, pair_values;
 
-  Entry long_code(size_t state, uint64_t window) const;
+  const State& at(size_t state) const {
+    return *reinterpret_cast<const State*>(reinterpret_cast<const char*>(states) + state);
+  }
+  Entry long_code(size_t table, uint64_t window) const;
 };
 
 struct Lane {
-  uint64_t bit;  // the stream's address times 8, plus the position
-  size_t count, end;
+  uint64_t bit;         // the stream's address times 8, plus the position
+  size_t state, limit;  // in bytes of states; `limit` is the end of the pair of MCUs, or of the run
+  ptrdiff_t left;       // the states from the end of this pair to that of the run
+  int16_t* pair;
+
+  bool has_ended() const { return left <= 0 && state >= limit; }
 };
 
 namespace entropy {
@@ -69,44 +72,67 @@ STOKER_INLINE uint64_t window_at(uint64_t bit) {
   return __builtin_bswap64(load<uint64_t>(reinterpret_cast<const void*>(bit >> 3))) << (bit & 7);
 }
 
-STOKER_INLINE void take_steps(const LaneTables& tables, int16_t* out, uint64_t& bit, size_t& count) {
-  uint64_t window = window_at(bit);
-  size_t state = count % LaneTables::kStates;
-  const auto step = [&](const LaneTables::Entry& entry) __attribute__((always_inline)) {
-    const size_t bits = entry.bits;
-    count += std::min<size_t>(entry.advance, tables.room[state]);
-    state = count % LaneTables::kStates;
-    const auto value = static_cast<int16_t>((window >> (-bits & 63)) + entry.offset);
-    window <<= bits;
-    bit += bits;
-    out[count + tables.place[state]] = value;
-  };
-#pragma GCC unroll 3
-  for (int i = 0; i < LaneTables::kSteps; ++i) {
-    const LaneTables::Entry& entry = tables.entries[tables.table[state] + (window >> tables.shift[state])];
-    if (__builtin_expect_with_probability(entry.bits == 0, 1, 0.0001)) {
-      window = window_at(bit);
-      step(tables.long_code(state, window));
-      return;
-    }
-    step(entry);
-  }
+// A lane's next bits, above a marker bit whose place tells how many have been used since they were loaded.
+STOKER_INLINE uint64_t reloaded(Lane& lane, uint64_t window) {
+  return window_at(lane.bit += __builtin_ctzll(window)) | 1;
 }
 
-// Until one lane reaches its end, which it may pass by kSteps - 1 coefficients of the next block.
+// Returns the coefficient.
+STOKER_INLINE int16_t take_step(const LaneTables& tables, Lane& lane, uint64_t& window, size_t& state) {
+  const auto step = [&](const LaneTables::Entry& entry) __attribute__((always_inline)) {
+    const size_t bits = entry.bits;
+    state = tables.at(state).from + entry.advance;
+    const auto value = static_cast<int16_t>((window >> entry.shift) + entry.offset);
+    window <<= bits;
+    return value;
+  };
+  const LaneTables::Entry& entry =
+      tables.entries[tables.at(state).table + (window >> (64 - LaneTables::kBits))];
+  if (__builtin_expect_with_probability(entry.bits != 0, 1, 0.9999)) return step(entry);
+  window = reloaded(lane, window);
+  const int16_t value = step(tables.long_code(tables.at(state).table, window));
+  window = reloaded(lane, window);
+  return value;
+}
+
+// False at the end of the lane's run.
+STOKER_INLINE bool goes_on(const LaneTables& tables, Lane& lane, size_t& state) {
+  if (__builtin_expect(state < lane.limit, 1)) return true;
+  if (lane.left <= 0) return false;
+  state -= tables.pair_states;
+  lane.pair += tables.pair_values;
+  lane.left -= static_cast<ptrdiff_t>(tables.pair_states);
+  lane.limit += std::min<ptrdiff_t>(lane.left, 0);
+  return state < lane.limit;
+}
+
+// Until one lane reaches its end, which it may pass by kSteps - 1 steps. The lanes take turns step by step,
+// since a CPU looks only a few dozen instructions ahead of one that waits.
 template <size_t... kEach>
-STOKER_INLINE void run_lanes(const LaneTables& tables, int16_t* out, Lane* lanes,
-                             std::index_sequence<kEach...>) {
-  uint64_t bit[] = {lanes[kEach].bit...};
-  size_t count[] = {lanes[kEach].count...};
-  while (((count[kEach] < lanes[kEach].end) && ...)) (take_steps(tables, out, bit[kEach], count[kEach]), ...);
-  ((lanes[kEach].bit = bit[kEach], lanes[kEach].count = count[kEach]), ...);
+STOKER_INLINE void run_lanes(const LaneTables& tables, Lane* given, std::index_sequence<kEach...>) {
+  Lane lanes[] = {given[kEach]...};
+  asm("" : : "r"(lanes) : "memory");  // they stay in memory, which leaves the registers to what follows
+  uint64_t window[] = {(static_cast<void>(kEach), uint64_t{1})...};
+  size_t state[] = {lanes[kEach].state...};
+  while ((goes_on(tables, lanes[kEach], state[kEach]) && ...)) {
+    ((window[kEach] = reloaded(lanes[kEach], window[kEach])), ...);
+#pragma GCC unroll 4
+    for (int i = 0; i < LaneTables::kSteps; ++i) {
+      // The stores come last: on AMD Zen a load waits for the address of a store before it, and so lane for
+      // lane.
+      const int16_t value[] = {take_step(tables, lanes[kEach], window[kEach], state[kEach])...};
+      ((lanes[kEach].pair[tables.at(state[kEach]).place] = value[kEach]), ...);
+    }
+  }
+  ((lanes[kEach].bit += __builtin_ctzll(window[kEach]), lanes[kEach].state = state[kEach],
+    given[kEach] = lanes[kEach]),
+   ...);
 }
 
 template <int kMost = kLanes>
-STOKER_INLINE void run_lanes(const LaneTables& tables, int16_t* out, Lane* lanes, int count) {
-  if (count == kMost) return run_lanes(tables, out, lanes, std::make_index_sequence<kMost>());
-  if constexpr (kMost > 1) run_lanes<kMost - 1>(tables, out, lanes, count);
+STOKER_INLINE void run_lanes(const LaneTables& tables, Lane* lanes, int count) {
+  if (count == kMost) return run_lanes(tables, lanes, std::make_index_sequence<kMost>());
+  if constexpr (kMost > 1) run_lanes<kMost - 1>(tables, lanes, count);
 }
 
 }  // namespace entropy
@@ -133,22 +159,24 @@ class RowDecoder {
   struct Row {
     int number;
     int first, mcu,
-        start;    // in the image: where the lane began, where its run ends, and the region's first MCU
-    size_t base;  // the count at which `start` begins
+        start;      // in the image: where the lane began, where its run ends, and the region's first MCU
+    int16_t* base;  // of the pair that `start` begins
     uint64_t limit;
   };
 
   bool prepare_tables();
   void lay_out(const McuShape& shape);
-  bool begin_row(int lane, size_t base);
+  bool begin_row(int lane, int16_t* base);
   bool begin_run(int lane, uint32_t bit);
   void finish_row(const Row& row, Coefficients& coefficients);
-  size_t count_at(const Row& row, int mcu) const {
-    return row.base + static_cast<ptrdiff_t>(mcu - row.start) * mcu_size_;
+
+  // `mcu` counts from the region's first, and may be negative.
+  int16_t* pair_of(const Row& row, int mcu) const {
+    return row.base + (mcu >> 1) * static_cast<ptrdiff_t>(tables_->pair_values);
   }
 
   std::unique_ptr<LaneTables> tables_ = std::make_unique<LaneTables>();
-  int layout_ = -1, mcu_size_ = 0, blocks_ = 0;
+  int layout_ = -1, blocks_ = 0;
   struct {
     int component, place[2];  // of its DC, in a pair's first and second MCU
   } block_[6] = {};
@@ -161,7 +189,6 @@ class RowDecoder {
   Row rows_[kLanes] = {};
   int active_ = 0, begun_ = 0, idle_ = -1;  // `idle_` is the lane whose row the caller has
   Buffer memory_;
-  int16_t* out_ = nullptr;
 };
 
 }  // namespace stoker::jpeg

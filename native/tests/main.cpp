@@ -155,40 +155,6 @@ int mutated_jpegs_stay_in_bounds(const Fixture& fixture, Draws& draws, int round
   return decoded;
 }
 
-// What the lanes find must be what one stream finds, and they must find it for a sound file.
-bool survey_agrees(const jpeg::Header& header) {
-  static jpeg::Survey survey;
-  jpeg::Stream stream;
-  std::vector<jpeg::Checkpoint> found;
-  const int restarts = header.restart_interval ? (header.mcus() - 1) / header.restart_interval : 0;
-  if (header.is_progressive() || !stream.assign(header.scan, restarts) || !survey.run(header, stream, found))
-    return false;
-  const jpeg::McuShape shape(header);
-  jpeg::Scan scan{&stream, header.restart_interval, shape.blocks};
-  static jpeg::DcTable dc[3];
-  static jpeg::AcTable ac[3];
-  for (int c = 0; c < header.components; ++c)
-    CHECK(dc[c].assign(header.component[c].dc) && ac[c].assign(header.component[c].ac));
-  for (int b = 0; b < shape.blocks; ++b)
-    scan.block[b] = {&dc[shape.component_of(b)], &ac[shape.component_of(b)], shape.component_of(b), 0, 0, 0};
-  std::vector<jpeg::Checkpoint> expected(header.mcus());
-  jpeg::Cursor cursor;
-  CHECK(jpeg::kernels().skip_mcus(scan, cursor, header.mcus(), expected.data()));
-  for (size_t i = 0; i < found.size(); ++i)
-    CHECK(found[i].bit == expected[i].bit && std::equal(found[i].dc, found[i].dc + 3, expected[i].dc));
-  return true;
-}
-
-void surveys_equal_one_stream(const Fixture& fixture, Draws& draws, int rounds) {
-  for (int round = 0; round < rounds; ++round) {
-    const Content content = round ? mutated(fixture.jpeg, draws, 700) : fixture.jpeg;
-    const auto header = jpeg::parse_header({content.data(), content.size()});
-    if (!header || header->mcus() > 10000) continue;
-    const bool found = survey_agrees(*header);
-    CHECK(found || round || header->is_progressive() || header->width < 100);
-  }
-}
-
 void mutated_entries_are_refused_or_harmless(const Fixture& fixture, Draws& draws, int rounds) {
   io::Encoded file;
   file.borrow({fixture.jpeg.data(), fixture.jpeg.size()});
@@ -438,7 +404,6 @@ int main(int count, char** arguments) {
     crops_equal_pillows(fixture, draws, rounds);
     decoded += mutated_jpegs_stay_in_bounds(fixture, draws, rounds);
     mutated_entries_are_refused_or_harmless(fixture, draws, rounds);
-    surveys_equal_one_stream(fixture, draws, rounds);
     instruction_sets_agree_on_random_steps(fixture, draws, rounds);
   }
   for (int round = 0; round < rounds; ++round) regions_of_frames_equal_the_whole(draws);
