@@ -13,7 +13,7 @@ from stoker.core.batch import FieldSpec
 from stoker.core.errors import SampleError
 from stoker.device.buffers import BufferPool
 from stoker.loader.cluster import AT_HAND, ClusterBatches
-from stoker.loader.executors import MOST_READ_AHEAD, Executor, Job, ThreadExecutor
+from stoker.loader.executors import Executor, Job, ThreadExecutor
 from stoker.loader.finishing import Collated, to_output
 from stoker.loader.holdings import holdings_of
 from stoker.loader.maker import BatchMaker, Borrowing, InProcess, SpecFinder
@@ -26,6 +26,7 @@ from stoker.plan.timings import Timings
 from stoker.storage.reader import READ_BUDGET
 
 Function = Callable[[Any], Any] | None  # that of `Loader.map`, where a cluster runs it
+_MOST_READ_AHEAD = 8  # batches that are only read, beyond those that are made ahead
 
 
 class Delivery(NamedTuple):
@@ -133,7 +134,7 @@ class Engine:
             make = partial(InProcess, kind, settings, schedule, generators)
             return ProcessExecutor(make, max(min(settings.threads, steps), 1), holdings, _samples_of), None
         maker = kind(settings, schedule, settings.threads, generators, allocate)
-        most = settings.threads and self._at_hand + 1
+        most = settings.threads and settings.batches_at_once
         return ThreadExecutor(Borrowing(maker) if holdings else maker, most), maker.pipeline
 
     @contextlib.contextmanager
@@ -156,7 +157,7 @@ class Engine:
     def _order_ahead(self, schedule: Schedule, last: Step) -> None:
         settings, orders, wanted = self._settings, self._orders, self._settings.prefetch
         if wanted and self._pipeline and (reader := self._pipeline.reader).is_slow:
-            wanted += min(READ_BUDGET // (reader.last_size + 1), MOST_READ_AHEAD)
+            wanted += min(READ_BUDGET // (reader.last_size + 1) or 1, _MOST_READ_AHEAD)
         stays_in_epoch = self._function or settings.follows_user
         while len(orders) < wanted and (executor := self._executor):
             end = (orders[-1].step if orders else last).end

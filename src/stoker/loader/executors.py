@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from stoker.core.threads import Task, Threads
 from stoker.loader.pipeline import Ticket
 
-MOST_READ_AHEAD = 8  # requests that are not admitted
+_MOST_READING = 64  # requests
 
 
 class Worker(Protocol):
@@ -41,12 +41,11 @@ class ThreadExecutor:
 
     def __init__(self, worker: Worker, most: int) -> None:
         self._worker, self._threads, self._numbers = worker, Threads(most), itertools.count()
-        self._usual = most
         self._last: Ticket | None = None
 
     def submit(self, request: Any, is_admitted: bool = True) -> "_ThreadJob":
-        if self._threads.most and not is_admitted:
-            self._threads.most = self._usual + MOST_READ_AHEAD
+        if self._threads.most and not is_admitted:  # storage is slow, so every request is to start on its reads
+            self._threads.most = _MOST_READING
         ticket = Ticket(next(self._numbers), is_admitted, self._last)
         self._last = ticket if self._threads.most else None
         return _ThreadJob(self._threads.submit(partial(self._run, request, ticket)), ticket)

@@ -86,8 +86,12 @@ class Settings:
         given, threads = self.given_prefetch, self.threads
         if self.in_processes:  # each makes whole batches
             return 2 * threads if given is None else given and max(given, threads)
-        usual = _ON_CLUSTER if self.cluster else max(2 + (threads >= 8), -(-2 * threads // self.batch_size))
-        return usual if given is None else given
+        return (_ON_CLUSTER if self.cluster else self.batches_at_once) if given is None else given
+
+    @property
+    def batches_at_once(self) -> int:
+        """As many as keep the threads busy. Each further one under way would only take memory sooner."""
+        return max(2 + (self.threads >= 8), -(-2 * self.threads // self.batch_size))
 
     def user_objects(self) -> dict[str, Any]:
         return {"source": self.source, "ops": self.recipe.ops, "collate": self.collate}

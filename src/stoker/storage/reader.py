@@ -12,6 +12,7 @@ from stoker.storage.records import Deferred, Pending, Records, namer, records_of
 from stoker.storage.source import Locate
 
 READ_BUDGET = 32 << 20  # bytes that one request holds at a time, and that those read further ahead hold together
+_ROW_BUDGET = 192 << 10  # on fast storage: enough for usual photos in one go, while larger files are read in turns
 _MOST_WAITING = 32  # threads, on storage that is slow
 
 
@@ -50,7 +51,8 @@ class Reader:
         self._native.stop(patience)
 
     def _read(self, items: list[Any], turn: _native.Turn, are_images: bool, timings: Timings) -> list[Any]:
-        contents, doubtful, size, seconds = self._native.read(items, Span, turn, are_images, READ_BUDGET, self._least)
+        budget = READ_BUDGET if self.is_slow else min(max(len(items), 32) * _ROW_BUDGET, READ_BUDGET)
+        contents, doubtful, size, seconds = self._native.read(items, Span, turn, are_images, budget, self._least)
         timings.seconds[READ] += seconds
         if (doubtful or type(items[0]) is Span) and (
             fetched := timings.timed(READ, look_into, items, contents, doubtful)
