@@ -1,6 +1,7 @@
 // Threads, reading files on them, and memory that processes share.
 #include <sys/mman.h>
 
+#include "bindings/latch.h"
 #include "bindings/objects.h"
 #include "io/reader.h"
 
@@ -149,6 +150,11 @@ void bind_read(nb::module_& module) {
           .def_ro("modified_ns", &File::modified_ns);
   file_type = reinterpret_cast<PyTypeObject*>(file.ptr());
   nb::class_<Mapping>(module, "Mapping", nb::type_slots(mapping_slots)).def(nb::init<int, size_t>());
+  nb::class_<Latch>(module, "Latch")
+      .def(nb::init<>())
+      .def_prop_ro("is_open", &Latch::is_open)
+      .def("open", &Latch::open)
+      .def("wait", &Latch::wait);
   nb::class_<Turn>(module, "Turn")
       .def("__init__", [](Turn* self, uint64_t number) { new (self) Turn{number}; })
       .def_prop_ro("is_cancelled", [](const Turn& self) { return self.cancelled.load(); })

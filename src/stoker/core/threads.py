@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
+from stoker._native import Latch
 from stoker.core.errors import StokerError
 
 T = TypeVar("T")
@@ -22,21 +23,20 @@ class Task:
     __slots__ = ("_call", "_ended", "_outcome", "_unended", "is_queued")
 
     def __init__(self, call: Callable[[], Any]) -> None:
-        self._call, self._ended, self.is_queued = [call], threading.Lock(), False
-        self._ended.acquire()
+        self._call, self._ended, self.is_queued = [call], Latch(), False
         self._unended = [self._ended]  # whoever takes it out ends the task
 
     def result(self) -> Any:
         if not self.is_queued:
             self.run()
-        with self._ended:
-            value, error = self._outcome
+        self._ended.wait()
+        value, error = self._outcome
         if error is not None:
             raise error
         return value
 
     def is_done(self) -> bool:
-        return not self._ended.locked()
+        return self._ended.is_open
 
     def cancel(self) -> None:
         """A call that is running goes on, and its result is dropped."""
@@ -59,7 +59,7 @@ class Task:
         except IndexError:
             return
         self._outcome = value, error
-        ended.release()
+        ended.open()
 
 
 class Threads:
