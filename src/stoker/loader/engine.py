@@ -26,6 +26,7 @@ from stoker.plan.timings import Timings
 from stoker.storage.reader import READ_BUDGET
 
 Function = Callable[[Any], Any] | None  # that of `Loader.map`, where a cluster runs it
+_SAMPLE_PATIENCE = 5.0  # seconds for a worker process to finish its sample, as under DataLoader
 _MOST_READ_AHEAD = 8  # batches that are only read, beyond those that are made ahead
 
 
@@ -74,8 +75,9 @@ class Engine:
             delivery = self._deliver(orders[0], start, was_ahead)
             orders.popleft()
             self._order_ahead(schedule, delivery.step)
-        except BaseException:
-            self._close(0.0) if self._settings.in_processes else self._drop_orders()
+        except BaseException as error:
+            patience = _SAMPLE_PATIENCE if isinstance(error, Exception) else 0.3
+            self._close(patience) if self._settings.in_processes else self._drop_orders()
             raise
         if self._uploads and orders and orders[0].job.is_done():
             with contextlib.suppress(Exception):  # it is raised when that batch is due
@@ -95,7 +97,8 @@ class Engine:
     def end_loop(self) -> None:
         """The user's objects may change before the next loop, so the copies of them, and all work on them, end here."""
         if self._settings.follows_user and self.pid == os.getpid():
-            self._close(1.0) if self._settings.isolates or self._settings.native else self._drop_orders()
+            patience = _SAMPLE_PATIENCE if self._settings.in_processes else 1.0
+            self._close(patience) if self._settings.isolates or self._settings.native else self._drop_orders()
 
     def use(self, settings: Settings) -> None:
         """Goes on with settings that differ only in the objects that they read."""
@@ -191,4 +194,5 @@ class Engine:
 
 
 def _samples_of(step: Step) -> str:
-    return f"the samples {step.request.indices.tolist()}"
+    indices = step.request.indices
+    return f"the samples {indices[:64].tolist()}" + f" and {len(indices) - 64:,} more" * (len(indices) > 64)

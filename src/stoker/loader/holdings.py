@@ -148,7 +148,14 @@ def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
     codes = [] if _is_library(function.__module__) else [function.__code__]
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
-        yield from ((f" (which uses {name})", function.__globals__.get(name)) for name in code.co_names)
+        spaces = [function.__globals__]  # and the user's modules that it names, as in `utils.rng`
+        for space in spaces:
+            for name in code.co_names:
+                yield f" (which uses {name})", (value := space.get(name))
+                module = sys.modules.get(name) if value is None else value  # the function may import it
+                is_users = type(module) is ModuleType and not _is_library(module.__name__)
+                if is_users and not any(vars(module) is one for one in spaces):
+                    spaces.append(vars(module))
 
 
 @cache

@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import functools
 import gc
+import multiprocessing.util
 import os
 import pickle
 import signal
@@ -34,7 +35,10 @@ from stoker.media.buffer import Allocate
 
 MakeWorker = Callable[[Allocate], Worker]
 
+_multiprocessing: Any = multiprocessing.util
 _MOST_SENT = 2  # requests that a worker has at a time
+_STOP = signal.SIGURG  # asks a worker to end after its sample. One that is not yet listening ignores it
+_LOOK_EVERY = 0.05  # seconds, at whether a worker lives: its own children may keep its pipe open
 _START = "import sys; sys.path[:] = sys.argv[3:]; from stoker.loader.processes import main; main()"
 
 
@@ -45,7 +49,7 @@ class ProcessExecutor:
         holdings.check()
         work = dumps((make, pillow.settings()), "the loader") if holdings.uses_jax or sys.platform != "linux" else None
         self._describe, self._waiting, self._children = describe, deque["_ProcessJob"](), list[_Child]()
-        self._is_closed = False
+        self._is_closed, self._reading = False, threading.RLock()
         try:
             for _ in range(count):
                 self._children.append(_Child(make, work, holdings.classes))
@@ -61,11 +65,13 @@ class ProcessExecutor:
         return job
 
     def close(self, patience: float) -> None:
-        """An idle worker first writes out its seek-cache entries."""
-        self._is_closed, children, self._children = True, self._children, []
+        """A worker first finishes its sample, which may hold a lock, and writes out its seek-cache entries."""
+        with self._reading:
+            self._is_closed, children, self._children = True, self._children, []
         for child in children:
             with contextlib.suppress(OSError):
-                child.kill() if child.jobs else child.connection.send(None)
+                child.signal(_STOP)
+                child.connection.send(None)
         deadline = time.monotonic() + patience
         for child in children:
             child.end(deadline - time.monotonic())
@@ -75,16 +81,19 @@ class ProcessExecutor:
             if self._is_closed:
                 raise StokerError("The loader was closed while a batch was awaited.")
             child = job.child or min(self._children, key=lambda child: child.jobs[0].number)
-            try:
-                outcome = child.receiver.receive()
-            except (EOFError, OSError):
-                if self._is_closed:
-                    continue
+            outcome = None
+            if child.connection.poll(_LOOK_EVERY):
+                with contextlib.suppress(EOFError, OSError), self._reading:
+                    outcome = None if self._is_closed else child.receiver.receive()
+            elif not child.has_ended():
+                continue
+            if outcome:
+                child.jobs.popleft().outcome = outcome
+                self._send()
+            elif not self._is_closed:
                 code, what = child.end(1.0), self._describe(child.jobs[0].request)
                 how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-                raise StokerError(f"A worker process {how} while it made {what}.") from None
-            child.jobs.popleft().outcome = outcome
-            self._send()
+                raise StokerError(f"A worker process {how} while it made {what}.")
 
     def _send(self) -> None:
         while (
@@ -136,20 +145,31 @@ class _Child:
     def load(self) -> tuple[int, int]:
         return len(self.jobs), self.sent
 
-    def kill(self) -> None:
+    def signal(self, number: int) -> None:
         if self._code is None:
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self._pid, number)
+
+    def has_ended(self, flags: int = os.WNOHANG) -> bool:
+        try:
+            if self._code is None and (found := os.waitpid(self._pid, flags))[0]:
+                self._code = os.waitstatus_to_exitcode(found[1])
+        except ChildProcessError:  # the program has asked not to hear of its children
+            self._code = 1
+        return self._code is not None
 
     def end(self, patience: float) -> int:
-        if self._code is None:
-            with contextlib.suppress(OSError):
-                self.connection.poll(max(patience, 0))  # until its end of the pipe closes
-                self.kill()
-            try:
-                self._code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-            except ChildProcessError:  # the program has asked not to hear of its children
-                self._code = 1
-        return self._code
+        """Drops what it still sends, until its end of the pipe closes."""
+        deadline = time.monotonic() + patience
+        with contextlib.suppress(OSError):
+            while not self.has_ended() and (left := deadline - time.monotonic()) > 0:
+                if not self.connection.poll(min(left, _LOOK_EVERY)):
+                    self.signal(_STOP)
+                elif not os.read(self.connection.fileno(), 1 << 20):
+                    break
+        with contextlib.suppress(OSError):
+            self.signal(signal.SIGKILL)
+        self.has_ended(0)
+        return self._code or 0
 
 
 def main() -> NoReturn:
@@ -184,6 +204,9 @@ def _fork(make: MakeWorker, connection: Connection, classes: dict[int, type]) ->
     try:
         gc.freeze()  # or the collector would copy every page, and finalise what is the parent's
         signal.set_wakeup_fd(-1)
+        # As in a `multiprocessing.Process`. Without it, workers would share a proxy's connection and its replies.
+        _multiprocessing._finalizer_registry.clear()
+        _multiprocessing._run_after_forkers()
         for one in properties:
             one.lock = threading.RLock()
         for descriptor, flags, offset in files:
@@ -200,22 +223,28 @@ def _fork(make: MakeWorker, connection: Connection, classes: dict[int, type]) ->
 def _serve(make: MakeWorker, connection: Connection, parent: int, classes: dict[int, type] | None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         if callable(signal.getsignal(number)):  # the parent handles it, and then ends its workers
-            signal.signal(number, signal.SIG_IGN)
+            signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the programs that the user's code starts
+    ticket = Ticket()
+    signal.signal(_STOP, lambda *_: ticket.cancel())
+    signal.siginterrupt(_STOP, False)
     end_with(parent)
     os.environ["OMP_NUM_THREADS"] = "1"
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     sender, worker = Sender(connection, classes), None
     with contextlib.suppress(EOFError, ConnectionError):
-        while (request := connection.recv()) is not None:
+        while (request := connection.recv()) is not None and not ticket.turn.is_cancelled:
             try:
                 worker = worker or make(sender.allocate)
-                sender.send((worker.run(request, Ticket()), None))
+                sender.send((worker.run(request, ticket), None))
+            except SystemExit as error:
+                sender.send((None, StokerError(f"Your code called sys.exit({error.code!r}) in a worker process.")))
             except BaseException as error:
                 sender.send((None, portable(error)))
             _flush_output()
     if worker:
         worker.close(0)
+    _multiprocessing._run_finalizers()  # which send what is still in the user's queues
     os._exit(0)  # the user's code may have left threads behind
 
 
