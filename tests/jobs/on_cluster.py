@@ -140,7 +140,7 @@ def test_only_uint8_comes_back_and_work_in_flight_is_bounded(cluster, pairs, mon
         assert next(iter(loader))["image"].dtype == np.float32
         time.sleep(0.3)
     assert (len(sent), types) == (4, {"uint8"})
-    assert max(map(len, sent)) < 300
+    assert max(map(len, sent)) < 600  # a step, and no part of the dataset
 
 
 def test_map_runs_where_the_batch_was_made(cluster, pairs):

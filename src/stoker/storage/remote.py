@@ -37,16 +37,17 @@ class Store:
     def __init__(self, url: str, options: Mapping[str, Any], retries: int, downloads: Downloads | None) -> None:
         self._url, self._options, self._retries, self.downloads = url, dict(options), retries, downloads
         self.is_web = re.match(r"(\w+::)*https?://", url) is not None
-        self._connection: tuple[int, Any] | None = None
+        # By process. A fork keeps its parent's: closing that would take the sockets out of the epoll that they share.
+        self._connections: dict[int, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_connection": None}
+        return {**vars(self), "_connections": {}}
 
     @property
     def fs(self) -> Any:
-        if self._connection is None or self._connection[0] != os.getpid():
-            self._connection = os.getpid(), self._connect()
-        return self._connection[1]
+        if (pid := os.getpid()) not in self._connections:
+            self._connections.setdefault(pid, self._connect())
+        return self._connections[pid]
 
     def attempt(self, place: object, request: Callable[[], T]) -> T:
         """Raises an `OSError` for a file that is missing, and a `StorageError` for what is not the file's fault."""

@@ -114,13 +114,21 @@ def of_jpeg(content: bytes, size: Size, channels: int, cache: SeekCache | None) 
 def of_plan(plan: Plan, cache: SeekCache | None) -> Pending | None:
     """Goes on from a row of 8-bit RGB. None if there is nothing to gain, or the file may be bad."""
     file = plan.source
-    if type(file) is not File or not _can_seek(file, cache) or not _is_sound(file, Renderer(cache)):
+    if type(file) is not File or not _can_seek(file, cache) or not _is_sound(file, _renderer_for(plan, cache)):
         return None
     return _whole(Origin(file, (plan.width, plan.height), 3, cache, Plan(plan.table.fork(), plan.rows)))
 
 
 def _whole(origin: Origin) -> Pending:
     return Pending(origin, (), origin.size, origin.channels, origin.channels == 1)
+
+
+def _renderer_for(plan: Plan | None, cache: SeekCache | None) -> Renderer:
+    """What a loader's ops have planned is charged to them, and not to the user's code that asks for the pixels."""
+    renderer = Renderer(cache)
+    if plan is not None:
+        renderer.timings = plan.table.renderer.timings
+    return renderer
 
 
 def _can_seek(file: File, cache: SeekCache | None) -> bool:
@@ -146,7 +154,7 @@ def _natively(plan: Plan, target: Target, renderer: Renderer, source: Any = None
 
 
 def _render(origin: Origin, steps: tuple[Step, ...], target: Target) -> None:
-    renderer, source, start = Renderer(origin.cache), origin.source, origin.plan
+    renderer, source, start = _renderer_for(origin.plan, origin.cache), origin.source, origin.plan
     plan = Plan(start.table.fork(), start.rows) if start else _fresh_plan(source, renderer)
     for name, *arguments in steps:
         getattr(plan, name)(*arguments)
