@@ -17,11 +17,12 @@ from shapes import write_shapes  # noqa: E402
 
 
 def chart():
-    rows = re.findall(r"^\| \**([^|*]+)\** \| \**(\d+\.\d+)\** \|", (DOCS / "speed.md").read_text(), re.MULTILINE)[:5]
+    section = (DOCS / "speed.md").read_text().split("\n## ")[1]
+    rows = re.findall(r"^\| \**([^|*]+)\** \| \**(\d+\.\d+)\** \|", section, re.MULTILINE)
     names, rates = [name.replace(", with", ",\nwith") for name, _ in rows], [1000 / float(ms) for _, ms in rows]
     figure = Figure((5.6, 2.8), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(names, rates, color=["#d9480f", *["#adb5bd"] * 4]), fmt="{:,.0f}", padding=3)
+    axes.bar_label(axes.barh(names, rates, color=["#d9480f", *["#adb5bd"] * (len(rows) - 1)]), fmt="{:,.0f}", padding=3)
     axes.invert_yaxis()
     axes.set_xticks([])
     axes.tick_params(length=0, labelsize=9)
